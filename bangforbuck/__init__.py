@@ -1,0 +1,1 @@
+"""Train, shrink and rank small image classifiers."""

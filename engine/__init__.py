@@ -1,0 +1,1 @@
+"""Model specs, the tensor engine, data and training."""

@@ -1,0 +1,1 @@
+"""Every operation of the engine, on Triton and on torch."""
