@@ -1,0 +1,125 @@
+"""Convolution on torch."""
+
+import torch
+from torch import Tensor
+
+from bangforbuck.kernels.epilogue.aten import finish
+from bangforbuck.kernels.epilogue.stages import Epilogue
+from bangforbuck.kernels.geometry import Convolution
+from bangforbuck.kernels.tensors import (
+    Gradients,
+    Output,
+    Weight,
+    channels_first,
+    channels_last,
+    with_channels,
+)
+
+aten = torch.ops.aten
+
+
+def conv(
+    x: Tensor, weight: Weight, bias: Weight | None, shape: Convolution, epilogue: Epilogue
+) -> Output:
+    window = shape.window
+    whole_map = (window.height, window.width) == x.shape[1:3]
+    pointwise = (window.height, window.width, window.stride) == (1, 1, 1)
+    padded = window.padding or window.padding_after
+    if shape.local:
+        linear = _locally_connected
+    elif shape.groups == 1 and not padded and (whole_map or pointwise):
+        linear = _matrix_product
+    else:
+        linear = _sliding
+    z, undo_linear = linear(x, weight, bias, shape)
+    y, undo_epilogue = finish(z, epilogue)
+
+    def backward(dy: Tensor, want_dx: bool) -> Gradients:
+        dz, dresidual = undo_epilogue(dy, True)
+        assert dz is not None
+        return Gradients(undo_linear(dz, want_dx).x, dresidual)
+
+    return Output(y, backward)
+
+
+def _matrix_product(x: Tensor, weight: Weight, bias: Weight | None, shape: Convolution) -> Output:
+    filters = weight.operand.flatten(1)
+    rows = x.view(-1, filters.shape[1])
+    z = torch.addmm(bias.operand, rows, filters.T) if bias else rows @ filters.T
+
+    def backward(dz: Tensor, want_dx: bool) -> Gradients:
+        dz = dz.view(len(rows), -1)
+        weight.receive(dz.T @ rows)
+        if bias:
+            bias.receive(dz.sum(0))
+        return Gradients((dz @ filters).view(x.shape) if want_dx else None)
+
+    return Output(z.view(len(x), *shape.window.output(*x.shape[1:3]), -1), backward)
+
+
+def _sliding(x: Tensor, weight: Weight, bias: Weight | None, shape: Convolution) -> Output:
+    window, stored_channels, stored_filters = shape.window, x.shape[-1], len(weight.operand)
+    filters, biases = weight.operand, bias.operand if bias else None
+    if shape.groups > 1:  # padding would move the groups' borders
+        x, filters = with_channels(x, shape.channels), filters[: shape.filters]
+        biases = None if biases is None else biases[: shape.filters]
+    overhang = window.padding_after - window.padding
+    maps = channels_first(_grow(x, overhang))
+    settings = ([window.stride] * 2, [window.padding] * 2, [1, 1], False, [0, 0], shape.groups)
+    z = torch.convolution(maps, channels_first(filters), biases, *settings)
+
+    def backward(dz: Tensor, want_dx: bool) -> Gradients:
+        dx, dweight, dbias = aten.convolution_backward.default(
+            channels_first(with_channels(dz, len(filters))),
+            maps,
+            channels_first(filters),
+            [len(filters)],
+            *settings,
+            [want_dx, True, bias is not None],
+        )
+        dweight = dweight.permute(0, 2, 3, 1)
+        if stored_filters > len(filters):
+            dweight = torch.constant_pad_nd(dweight, (0,) * 7 + (stored_filters - len(filters),))
+        weight.receive(dweight)
+        if bias:
+            bias.receive(with_channels(dbias, stored_filters))
+        if not want_dx:
+            return Gradients(None)
+        return Gradients(with_channels(_grow(channels_last(dx), -overhang), stored_channels))
+
+    return Output(with_channels(channels_last(z), stored_filters), backward)
+
+
+def _grow(x: Tensor, after: int, before: int = 0) -> Tensor:
+    """Add rows and columns of zeros, or with negative counts take them off."""
+    return torch.constant_pad_nd(x, (0, 0, before, after, before, after)) if after or before else x
+
+
+def _locally_connected(
+    x: Tensor, weight: Weight, bias: Weight | None, shape: Convolution
+) -> Output:
+    window, step = shape.window, shape.window.stride
+    height, width = window.output(*x.shape[1:3])
+    framed = _grow(x, window.padding_after, window.padding)
+    windows = framed.unfold(1, window.height, step).unfold(2, window.width, step)
+    # (height, width, batch, window height, window width, channels)
+    patches = windows.permute(1, 2, 0, 4, 5, 3)
+    rows = patches.reshape(height, width, len(x), -1)
+    filters = weight.operand.flatten(3)
+    z = (rows @ filters.mT).permute(2, 0, 1, 3).contiguous()
+
+    def backward(dz: Tensor, want_dx: bool) -> Gradients:
+        by_position = dz.permute(1, 2, 0, 3).contiguous()
+        weight.receive(by_position.mT @ rows)
+        if bias:
+            bias.receive(dz.sum(0))
+        if not want_dx:
+            return Gradients(None)
+        dpatches = (by_position @ filters).view(patches.shape).permute(3, 4, 2, 0, 1, 5)
+        dx = torch.zeros_like(framed)
+        for row, taps in enumerate(dpatches):
+            for column, tap in enumerate(taps):
+                dx[:, row::step, column::step][:, :height, :width] += tap
+        return Gradients(_grow(dx, -window.padding_after, -window.padding))
+
+    return Output(z.add_(bias.operand) if bias else z, backward)
