@@ -1,0 +1,245 @@
+"""The one path from a file, PIL image or array to the pixels that a network sees.
+
+Exported prediction scripts reuse this source, so it needs only Pillow, numpy and pillow-heif.
+"""
+
+import io
+import warnings
+from collections.abc import Callable
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+
+from bangforbuck.engine.errors import UserError
+
+Size = tuple[int, int]  # height, width
+Levels = tuple[float, float]  # the values that mean black and white in pictures deeper than 8 bits
+Source = Path | str | Image.Image | NDArray[Any]
+Samples = NDArray[Any]  # (height, width, 1 or 3): uint8, or float32 on the 16-bit scale if deeper
+
+FULL_RANGE: Levels = (0.0, 65535.0)
+MAX_PIXELS = 250_000_000  # the largest phone sensors have 200 million
+# Small inputs are made from a working copy of at most this size, so one decoding serves them all.
+WORKING_SIZE: Size = (128, 128)
+
+# Pillow knows more, but some of those run other programs or take any bytes for a picture.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "HEIF", "AVIF", "JPEG2000", "QOI")
+_FILTER = Image.Resampling.BICUBIC
+_ORIENTATION = 0x0112
+
+
+class UnreadablePicture(UserError):
+    """The message gives the reason, without the file's name."""
+
+
+def read_picture(
+    source: Source, size: Size, channels: int, levels: Levels = FULL_RANGE
+) -> NDArray[np.uint8]:
+    """Return (height, width, channels). `levels` are those of the data that trained the model."""
+    samples, _ = decode(source, working_size(size))
+    copy = working_copy(samples, working_size(size))
+    if copy.dtype != np.uint8 and copy.max() > 2 * levels[1]:
+        raise UnreadablePicture(
+            f"its values are {copy.max() / levels[1]:.0f} times the model's white; "
+            "scale it as the training pictures were"
+        )
+    pixels: NDArray[np.uint8] = finish(copy[None], size, channels, levels)[0]
+    return pixels
+
+
+def working_size(size: Size) -> Size:
+    return max(size[0], WORKING_SIZE[0]), max(size[1], WORKING_SIZE[1])
+
+
+def decode(source: Source, needed: Size = WORKING_SIZE) -> tuple[Samples, Size]:
+    """Return the upright, opaque picture and its full size. A large JPEG comes back reduced."""
+    if isinstance(source, np.ndarray):
+        samples = _from_array(source)
+        return samples, (samples.shape[0], samples.shape[1])
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Pillow warns of odd metadata
+            if isinstance(source, Image.Image):
+                return decode(_to_array(_upright(source)))
+            with Path(source).open("rb") as file:
+                return _decode_file(file, needed)
+    except UnreadablePicture:
+        raise
+    except Exception as error:  # decoders raise all kinds on damaged files
+        reason = getattr(error, "strerror", None) or f"damaged picture ({str(error).strip()})"
+        raise UnreadablePicture(reason) from error
+
+
+def working_copy(samples: Samples, limit: Size = WORKING_SIZE) -> Samples:
+    height, width = min(samples.shape[0], limit[0]), min(samples.shape[1], limit[1])
+    if (height, width) == samples.shape[:2]:
+        return samples
+    planes = [
+        Image.fromarray(plane).resize((width, height), _FILTER, reducing_gap=3)
+        for plane in np.moveaxis(samples, 2, 0)
+    ]
+    return np.stack(planes, axis=2)
+
+
+def finish(copies: Samples, size: Size, channels: int, levels: Levels) -> NDArray[np.uint8]:
+    """Turn a stack of working copies of one shape into network inputs."""
+    if channels not in (1, 3):
+        raise UserError(f"Pictures have 1 or 3 channels, not {channels}. Ask for one of those.")
+    if copies.dtype != np.uint8:
+        black, white = levels
+        scaled = (copies.astype(np.float64) - black) * 255 / (white - black)
+        copies = scaled.round().clip(0, 255).astype(np.uint8)
+    if copies.shape[3] > channels:
+        rows = Image.fromarray(copies.reshape(-1, copies.shape[2], 3)).convert("L")
+        copies = np.asarray(rows).reshape(*copies.shape[:3], 1)
+    resized = _resize_axis(_resize_axis(copies, 2, size[1]), 1, size[0])
+    return resized.repeat(channels // resized.shape[3], axis=3)
+
+
+def _resize_axis(stack: NDArray[np.uint8], axis: int, length: int) -> NDArray[np.uint8]:
+    """Resize every line of every picture in one call."""
+    if stack.shape[axis] == length:
+        return stack
+    lines = np.moveaxis(stack, axis, 0)
+    sheet = Image.fromarray(lines.reshape(len(lines), -1))
+    resized = np.asarray(sheet.resize((sheet.width, length), _FILTER))
+    return np.moveaxis(resized.reshape(length, *lines.shape[1:]), 0, axis)
+
+
+@cache
+def _prepare_pillow() -> None:
+    import pillow_heif
+
+    pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+    if Image.MAX_IMAGE_PIXELS:  # Pillow refuses twice this number
+        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2)
+
+
+def open_picture(file: BinaryIO) -> Image.Image:
+    """Read the header alone. The format follows from the content, never from the name."""
+    _prepare_pillow()
+    too_large = f"more than {MAX_PIXELS:,} pixels; scale it down"
+    try:
+        image = Image.open(file, formats=_FORMATS)
+    except UnidentifiedImageError:
+        empty = file.seek(0, io.SEEK_END) == 0
+        raise UnreadablePicture("empty file" if empty else "not a picture") from None
+    except Image.DecompressionBombError:
+        raise UnreadablePicture(too_large) from None
+    if image.width * image.height > MAX_PIXELS:
+        raise UnreadablePicture(too_large)
+    return image
+
+
+def _decode_file(file: BinaryIO, needed: Size) -> tuple[Samples, Size]:
+    image = open_picture(file)
+    width, height = image.size
+    if image.format in ("JPEG", "MPO"):
+        image.draft(None, (2 * max(needed), 2 * max(needed)))
+    if image.mode in ("RGB", "RGBA") and (low_tiles := _low_byte_tiles(image)):
+        low: Any = open_picture(file)
+        low.tile = low_tiles
+        array = np.asarray(_upright(image)).astype(np.uint16) << 8 | np.asarray(_upright(low))
+    else:
+        array = _to_array(_upright(image))
+    if (array.shape[0] - array.shape[1]) * (height - width) < 0:
+        height, width = width, height
+    return _from_array(array), (height, width)
+
+
+def _low_byte_tiles(image: Image.Image) -> list[Any]:
+    """Pillow keeps only the high bytes of 16-bit colour. The other byte order gives the rest."""
+    tiles = []
+    for tile in getattr(image, "tile", []) if image.format in ("PNG", "TIFF") else []:
+        layout, *rest = (tile.args,) if isinstance(tile.args, str) else tile.args
+        if layout[:-1] not in ("RGB;16", "RGBA;16"):
+            return []
+        swapped = layout[:-1] + ("L" if layout[-1] == "B" else "B")
+        tiles.append(tile._replace(args=(swapped, *rest) if rest else swapped))
+    return tiles
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    image.load()
+    # Parsing EXIF costs as much as decoding a small picture, so look only where there is some.
+    if image.info.keys() & {"exif", "xmp", "Raw profile type exif"} and (
+        image.getexif().get(_ORIENTATION, 1) != 1
+    ):
+        bare = image.copy()  # a camera's other tags can be too broken to write back
+        orientation = Image.Exif()
+        orientation[_ORIENTATION] = image.getexif()[_ORIENTATION]
+        bare.info["exif"] = orientation.tobytes()
+        ImageOps.exif_transpose(bare, in_place=True)
+        return bare
+    return image
+
+
+def _to_array(image: Image.Image) -> NDArray[Any]:
+    if image.mode == "F":
+        return np.asarray(image)
+    if image.mode.startswith("I"):
+        return np.asarray(image).astype(np.float64) / FULL_RANGE[1]
+    profile = image.info.get("icc_profile")
+    if profile and image.mode in ("RGB", "RGBA", "CMYK") and (fix := _to_srgb(profile, image.mode)):
+        image = fix(image)
+    mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
+    return np.asarray(image if image.mode == mode else image.convert(mode))
+
+
+@lru_cache(16)
+def _to_srgb(profile: bytes, mode: str) -> Callable[[Image.Image], Image.Image] | None:
+    try:
+        given = ImageCms.getOpenProfile(io.BytesIO(profile))
+        if "sRGB" in ImageCms.getProfileDescription(given):
+            return None
+        target = "RGBA" if mode == "RGBA" else "RGB"
+        return ImageCms.buildTransform(given, ImageCms.createProfile("sRGB"), mode, target).apply
+    except ImageCms.PyCMSError:  # viewers ignore a broken profile too
+        return None
+
+
+def _from_array(array: NDArray[Any]) -> Samples:
+    if array.ndim == 2:
+        array = array[:, :, None]
+    if array.ndim != 3 or array.shape[2] > 4 or array.size == 0:
+        raise UnreadablePicture(
+            f"an array of shape {array.shape}; give (height, width) or (height, width, channels)"
+        )
+    if array.dtype != np.uint8:
+        array = _standard_depth(array)
+    if array.shape[2] in (2, 4):
+        array = _flatten(array)
+    if array.shape[2] == 3:
+        middle = array[len(array) // 2, array.shape[1] // 2]  # settles most colour pictures
+        if middle[0] == middle[1] == middle[2] and (array[:, :, 1:] == array[:, :, :1]).all():
+            return array[:, :, :1]
+    return array
+
+
+def _standard_depth(array: NDArray[Any]) -> Samples:
+    if array.dtype.kind == "b":
+        return array.astype(np.uint8) * np.uint8(255)
+    if array.dtype.kind == "f":
+        finite = np.nan_to_num(array.astype(np.float64), nan=0, posinf=0, neginf=0)
+        return (finite * FULL_RANGE[1]).astype(np.float32)
+    if array.dtype.kind in "iu" and array.dtype.itemsize == 2:
+        return array.astype(np.float32)
+    if array.dtype.kind in "iu" and array.min() >= 0 and array.max() <= 255:
+        return array.astype(np.uint8)
+    raise UnreadablePicture(f"an array of {array.dtype}; give uint8, uint16 or floats from 0 to 1")
+
+
+def _flatten(array: Samples) -> Samples:
+    """Lay the picture on white, or on black if it is white ink that would vanish."""
+    full = 255 if array.dtype == np.uint8 else FULL_RANGE[1]
+    colour, alpha = array[:, :, :-1], array[:, :, -1:]
+    if alpha.min() >= full or not alpha.any():  # some programs leave an unused alpha at zero
+        return colour
+    opacity = alpha.astype(np.float32) / full
+    flat = colour * opacity + full * (1 - opacity)
+    if flat.min() > 0.95 * full:
+        flat = colour * opacity
+    return np.asarray(flat.round(), array.dtype)

@@ -1,0 +1,96 @@
+"""Cataloguing a folder, a built-in data set or arrays."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bangforbuck.engine.data import builtin
+from bangforbuck.engine.data.archives import Archive, read_archive
+from bangforbuck.engine.data.catalogue import Catalogue, Entry
+from bangforbuck.engine.data.dataset import Skipped
+from bangforbuck.engine.data.layout import label_by_folder
+from bangforbuck.engine.data.walking import walk
+from bangforbuck.engine.errors import UserError
+
+
+def catalogue_of(data: str | Path) -> Catalogue:
+    """A string that is a built-in name means that data set; `./mnist` means a folder."""
+    if data == "digits":
+        return _of_archive("digits", builtin.digits())
+    if isinstance(data, str) and data in builtin.DOWNLOADS:
+        archive = read_archive(builtin.fetch(data))
+        assert archive
+        return _of_archive(data, archive, builtin.DOWNLOADS[data].classes)
+    root = Path(data).expanduser()
+    if root.is_file():
+        raise UserError(f"{root} is a file. Give the folder that holds the data, unpacked.")
+    if not str(data) or not root.is_dir():
+        names = ", ".join(builtin.NAMES)
+        raise UserError(f"There is no folder {data}. Give a folder of images, or one of {names}.")
+    return _of_folder(root)
+
+
+def catalogue_of_arrays(images: Iterable[Any], labels: Iterable[Any]) -> Catalogue:
+    arrays = [np.asarray(image) for image in images]
+    # numpy and torch scalars name their class as the plain value does.
+    values = [label.tolist() if hasattr(label, "tolist") else label for label in labels]
+    if len(arrays) != len(values):
+        raise UserError(f"There are {len(arrays)} images but {len(values)} labels. Give one each.")
+    if any(isinstance(value, list) or value is None or value != value for value in values):
+        raise UserError("Each label must be one name or number. Replace one-hot or missing labels.")
+    entries = [Entry(str(index), str(value)) for index, value in enumerate(values)]
+    return _in_memory("arrays", entries, arrays)
+
+
+def _of_folder(root: Path) -> Catalogue:
+    listing = walk(root)
+    name = root.resolve().name
+    if name in builtin.NAMES:
+        name = f"./{name}"  # only the official data goes by the bare name
+    others = [root / other.path for other in listing.others]
+    if archive := read_archive(others):
+        official = builtin.official_name(archive, others)
+        classes = builtin.DOWNLOADS[official].classes if official else archive.classes
+        return _of_archive(official or name, archive, classes)
+    if not listing.pictures:
+        raise UserError(f"There are no images in {root}. Put them in one folder for each class.")
+    placed = label_by_folder(listing.pictures)
+    entries = [item for item in placed if isinstance(item, Entry)]
+    if not entries:
+        raise UserError(
+            f"{root} has images, but no class folders and no labels file. "
+            "Put them in one folder for each class, or add a labels.csv."
+        )
+    origin = str(root.resolve())
+    return Catalogue(
+        name,
+        origin,
+        entries,
+        sources=[f"{origin}/{entry.path}" for entry in entries],
+        stamps=[listing.pictures[entry.path] for entry in entries],
+        skipped=[*listing.others, *(item for item in placed if isinstance(item, Skipped))],
+    )
+
+
+def _of_archive(name: str, archive: Archive, classes: Sequence[str] = ()) -> Catalogue:
+    entries = [
+        Entry(f"{split}/{index}", classes[label] if classes else str(label), split)
+        for split, (_, labels) in archive.parts.items()
+        for index, label in enumerate(labels.tolist())
+    ]
+    arrays = [image for images, _ in archive.parts.values() for image in images]
+    return _in_memory(name, entries, arrays, classes)
+
+
+def _in_memory(
+    name: str, entries: list[Entry], arrays: list[NDArray[Any]], classes: Sequence[str] = ()
+) -> Catalogue:
+    content = hashlib.sha256()
+    for array in arrays:
+        content.update(f"{array.shape}{array.dtype.str}".encode())
+        content.update(array.tobytes())
+    return Catalogue(name, content.hexdigest(), entries, arrays, [0] * len(entries), (), classes)

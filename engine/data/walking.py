@@ -1,0 +1,78 @@
+"""Listing a folder's files, without the clutter that systems and tools leave."""
+
+import os
+import stat
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bangforbuck.engine.data.dataset import Skipped
+from bangforbuck.engine.data.names import natural_key
+from bangforbuck.engine.data.pictures import UnreadablePicture, open_picture
+from bangforbuck.engine.errors import UserError
+
+MAX_DEPTH = 32
+MAX_FILES = 10_000_000
+
+_PICTURE_SUFFIXES = {"jpg", "jpeg", "jpe", "jfif", "png", "bmp", "gif", "webp", "tif", "tiff"}
+_PICTURE_SUFFIXES |= {"heic", "heif", "avif", "jp2", "pbm", "pgm", "ppm", "pnm", "qoi"}
+# These open as TIFF, but give only a preview or the undeveloped mosaic.
+_RAW_SUFFIXES = {"arw", "cr2", "dng", "nef", "orf", "pef", "rw2", "srw"}
+_CLUTTER_SUFFIXES = {"aae", "cache", "db", "ini", "ipynb", "json", "lnk", "log", "md", "py", "pyc"}
+_CLUTTER_SUFFIXES |= {"toml", "txt", "url", "xml", "xmp", "yaml", "yml"}
+_CLUTTER_NAMES = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found", "icon\r"}
+_CLUTTER_NAMES |= {"system volume information"}
+_NOTE_NAMES = {"license", "licence", "readme"}
+
+
+@dataclass
+class Listing:
+    """Paths are relative, with forward slashes, in natural order."""
+
+    pictures: dict[str, int] = field(default_factory=dict)  # to a stamp that any change alters
+    others: list[Skipped] = field(default_factory=list)
+
+
+def walk(root: Path) -> Listing:
+    listing = Listing()
+    _visit(root, "", (root.resolve(),), listing)
+    return listing
+
+
+def _visit(folder: Path, prefix: str, above: tuple[Path, ...], listing: Listing) -> None:
+    if len(above) > MAX_DEPTH + 1:
+        raise UserError(f"{folder} is more than {MAX_DEPTH} folders deep. Move its images up.")
+    with os.scandir(folder) as scan:
+        entries = sorted(scan, key=lambda entry: natural_key(entry.name))
+    if len(listing.pictures) + len(listing.others) + len(entries) > MAX_FILES:
+        raise UserError(f"{above[0]} holds more than {MAX_FILES:,} files. Use a part of it.")
+    if {"model.toml", "weights.safetensors"} <= {entry.name for entry in entries} and prefix:
+        return  # a training run that was started from inside the data folder
+    for entry in entries:
+        name, path = entry.name.lower(), prefix + entry.name
+        if name.startswith((".", "~$")) or name in _CLUTTER_NAMES:
+            continue
+        suffix = name.rpartition(".")[2] if "." in name else ""
+        try:
+            status = entry.stat()
+            if stat.S_ISDIR(status.st_mode):
+                target = Path(entry).resolve()
+                if any(parent.is_relative_to(target) for parent in above):
+                    raise UnreadablePicture("a link back to a folder above it")
+                _visit(Path(entry), f"{path}/", (*above, target), listing)
+            elif not stat.S_ISREG(status.st_mode):
+                raise UnreadablePicture("not a regular file")
+            elif suffix in _RAW_SUFFIXES:
+                raise UnreadablePicture("a camera's raw file; export it as JPEG or PNG")
+            elif suffix not in _CLUTTER_SUFFIXES and name not in _NOTE_NAMES:
+                if suffix not in _PICTURE_SUFFIXES:
+                    with Path(entry).open("rb") as file:
+                        open_picture(file)
+                # Hashes of integers are the same in every process.
+                listing.pictures[path] = hash(
+                    (status.st_size, status.st_mtime_ns, status.st_ctime_ns, entry.inode())
+                )
+        except (UnreadablePicture, ValueError) as error:
+            listing.others.append(Skipped(path, str(error)))
+        except OSError as error:
+            reason = "a broken link" if entry.is_symlink() else error.strerror or str(error)
+            listing.others.append(Skipped(path, reason))

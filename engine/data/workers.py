@@ -1,0 +1,86 @@
+"""Running a job on all cores, in order, with bounded memory."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+import numpy as np
+
+from bangforbuck.engine.data.pictures import Source
+from bangforbuck.engine.errors import UserError
+
+Result = TypeVar("Result")
+
+_SECONDS_WORTH_WORKERS = 2.0  # starting them takes about half a second
+_SECONDS_A_BATCH = 0.1
+_LARGEST_BATCH = 512
+
+
+def in_batches(
+    job: Callable[[Sequence[Source]], Result], sources: Sequence[Source]
+) -> Iterator[Result]:
+    """Yield `job` of consecutive batches. Work stays in this process until it proves long."""
+    done, batch = 0, 1
+    while done < len(sources):
+        part = sources[done : done + batch]
+        started = time.perf_counter()
+        result = job(part)
+        each = max(time.perf_counter() - started, 1e-6) / len(part)
+        yield result
+        warm, done = done > 0, done + len(part)  # the first call pays for imports
+        batch = max(1, min(int(_SECONDS_A_BATCH / each), 4 * batch, _LARGEST_BATCH))
+        settled = warm and (done > 64 or each > _SECONDS_A_BATCH / 10)
+        long = each * (len(sources) - done) > _SECONDS_WORTH_WORKERS
+        # Sending an array to a worker costs more than preparing it here.
+        if settled and long and not isinstance(part[0], np.ndarray) and (cores := _cores()) > 1:
+            yield from _in_workers(job, sources[done:], batch, cores)
+            return
+
+
+def _cores() -> int:
+    from joblib import effective_n_jobs
+
+    return int(effective_n_jobs(-1))  # honours container limits, and is 1 inside a daemon process
+
+
+def _in_workers(
+    job: Callable[[Sequence[Source]], Result], sources: Sequence[Source], batch: int, cores: int
+) -> Iterator[Result]:
+    # loky starts clean interpreters that never import the caller's script, so it is safe beside
+    # CUDA, in notebooks, and without a __main__ guard.
+    from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+
+    pool: Any = ProcessPoolExecutor(
+        cores, initializer=_start_worker, env={"OPENBLAS_NUM_THREADS": "1"}
+    )
+    waiting: deque[Future[Result]] = deque()
+    try:
+        for start in range(0, len(sources), batch):
+            waiting.append(pool.submit(job, sources[start : start + batch]))
+            if len(waiting) > 3 * cores:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    except BrokenProcessPool as error:
+        raise UserError(
+            "A decoding process died, probably for lack of memory. "
+            "Set LOKY_MAX_CPU_COUNT=2 to decode fewer pictures at once."
+        ) from error
+    finally:
+        pool.shutdown()
+
+
+def _start_worker() -> None:
+    import os
+    import signal
+    import threading
+
+    def leave_with(parent: int) -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
+    threading.Thread(target=leave_with, args=(os.getppid(),), daemon=True).start()
