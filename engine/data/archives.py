@@ -1,6 +1,7 @@
 """The IDX files of MNIST and its kin, and CIFAR-10's binary batches."""
 
 import gzip
+import hashlib
 import math
 import re
 import struct
@@ -31,6 +32,7 @@ _DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, tarfile.TarError, struct.erro
 class Archive:
     parts: Mapping[Split, tuple[NDArray[np.uint8], NDArray[np.uint8]]]  # images and labels
     classes: tuple[str, ...] = ()  # if the format names them
+    batch_checksums: tuple[str, ...] = ()
 
 
 def read_archive(files: Iterable[Path]) -> Archive | None:
@@ -118,4 +120,5 @@ def _read_batches(batches: dict[str, bytes], origin: Path) -> Archive:
                 records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1),
                 records[:, 0],
             )
-    return Archive(parts, CIFAR_CLASSES)
+    checksums = tuple(hashlib.sha1(batches[name]).hexdigest() for name in sorted(batches))
+    return Archive(parts, CIFAR_CLASSES, checksums)

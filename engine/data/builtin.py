@@ -18,7 +18,7 @@ class Download:
     url: str  # of the folder
     files: Mapping[str, str]  # to their SHA-256
     classes: tuple[str, ...]
-    content: str = ""  # `content_hash` of the official data, which outlasts repacking
+    content: tuple[str, ...]  # outlasts repacking: the SHA-1 of each batch, or `content_hash`
 
 
 DOWNLOADS = {
@@ -39,7 +39,7 @@ DOWNLOADS = {
             ),
         },
         tuple("0123456789"),
-        "MNIST_CONTENT",
+        ("ef8143e7a15e0b3a95f151c7afeb38bdf717f16572a369ec61830d32746376ed",),
     ),
     "fashion-mnist": Download(
         "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
@@ -61,7 +61,7 @@ DOWNLOADS = {
             *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
             *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
         ),
-        "FASHION_CONTENT",
+        ("80bcf1c3731dbe6199758e6fe06355ca8b9e369592fabfc0c7ccb333365a59b9",),
     ),
     "cifar10": Download(
         "https://www.cs.toronto.edu/~kriz/",
@@ -71,6 +71,14 @@ DOWNLOADS = {
             )
         },
         CIFAR_CLASSES,
+        (  # as Apache MXNet records them
+            "aadd24acce27caa71bf4b10992e9e7b2d74c2540",
+            "c0ba65cce70568cd57b4e03e9ac8d2a5367c1795",
+            "1dd00a74ab1d17a6e7d73e185b69dbf31242f295",
+            "aab85764eb3584312d3c7f65fd2fd016e36a258e",
+            "26e2849e66a845b7f1e4614ae70f4889ae604628",
+            "67eb016db431130d61cd03c7ad570b013799c88c",
+        ),
     ),
 }
 NAMES = ("digits", *DOWNLOADS)
@@ -106,7 +114,7 @@ def fetch(name: str) -> list[Path]:
 
 
 def official_name(archive: Archive, files: list[Path]) -> str | None:
-    content = content_hash(archive)
+    content = archive.batch_checksums or (content_hash(archive),)
     for name, download in DOWNLOADS.items():
         if content == download.content:
             return name

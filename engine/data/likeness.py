@@ -4,11 +4,11 @@ No fixed distance tells a burst from look-alikes: two handwritten ones can be cl
 frames of one scene. A burst is known by its isolation instead. Its frames are much closer to each
 other than to any other picture, whereas look-alikes shade into the rest of their class.
 
-Distances are sums of small integers, which float32 holds exactly, so every machine agrees.
+Squared distances are sums of small integers, which float32 holds exactly in any order of adding.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,31 +16,54 @@ from numpy.typing import NDArray
 
 from bangforbuck.engine.data.dataset import Indices, Pixels
 
-THUMBNAIL = (12, 12)
+THUMBNAIL = (24, 24)
 LINK = np.dtype([("first", "i4"), ("second", "i4"), ("distance", "f4")])
 
 _UNIT = 1024  # the length of a signature
 _TREES = 6
 _LEAF = 256
-_FARTHEST_FRAME = 0.55  # from the next frame of its burst; unrelated pictures are about 1.4 apart
-_FARTHEST_COPY = 0.06
-_MOST_COPIES = 4
+_CYCLES = 5  # the finest detail in a signature, across the picture
+_PLACE_WEIGHT = 0.15  # frames of a burst move a little; the same shape anywhere is another scene
+_FARTHEST_FRAME = 0.4  # from the next frame of its burst
+_SAME_LOOK = 0.06  # the most that saving again or resizing changes a thumbnail
 
 
-def signatures(thumbnails: Iterable[Pixels]) -> NDArray[np.int16]:
-    """Brightness and coarse colour, scaled to one length so that exposure matters little."""
-    parts = []
-    for chunk in thumbnails:
-        red, green, blue = np.moveaxis(chunk.astype(np.float64), 3, 0)
-        light = (red + 2 * green + blue).reshape(len(chunk), -1) / 4
-        mean = light.mean(axis=1, keepdims=True).round(2)
-        tints = np.stack([red - green, blue - green], axis=1).reshape(-1, 2, 4, 3, 4, 3)
-        colour = tints.sum(axis=(3, 5)).reshape(len(chunk), -1) / 8
-        vectors = np.hstack([light - mean, colour, mean])
-        # The floor keeps the noise of a blank picture from being magnified into a pattern.
-        lengths = np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 100)
-        parts.append((vectors * _UNIT / lengths).round().astype(np.int16))
-    return np.concatenate(parts)
+def signatures(thumbnails: Pixels) -> NDArray[np.int16]:
+    """Mostly the amplitude spectrum, which a moving camera leaves alone, whatever the exposure."""
+    count, side = thumbnails.shape[:2]
+    planes = _planes(thumbnails)
+    means = planes.mean(axis=(2, 3), keepdims=True)
+    places = (np.arange(side) + 0.5) / side
+    # The taper softens what enters and leaves at the edges.
+    waves = np.exp(-2j * np.pi * np.outer(places, np.arange(-_CYCLES, _CYCLES + 1)))
+    waves *= np.sqrt(np.sin(np.pi * places) / side)[:, None]
+    half = np.ascontiguousarray(waves[:, _CYCLES:]).view(np.float64)
+    across = ((planes - means).reshape(-1, side) @ half).view(np.complex128)
+    spectra = np.abs(np.tensordot(across.reshape(count * 3, side, -1), waves, (1, 0)))
+    layout = planes[:, 0].reshape(count, 8, side // 8, 8, side // 8).sum(axis=(2, 4)) / 3
+    layout -= layout.mean(axis=(1, 2), keepdims=True)
+    place = np.hstack([layout.reshape(count, -1), 3 * means.reshape(count, -1)])
+    vectors = np.hstack([_unit(spectra.reshape(count, -1)), _PLACE_WEIGHT * _unit(place)])
+    return np.asarray((vectors * _UNIT).round(), np.int16)
+
+
+def same_look(thumbnails: Pixels) -> NDArray[np.bool_]:
+    """For each pair, whether they differ by no more than copies of one picture do."""
+    light = _planes(thumbnails)[:, 0].reshape(len(thumbnails), -1)
+    contrast = light.std(axis=1)
+    differences = np.sqrt(np.square(light[:, None] - light).mean(axis=2))
+    return np.asarray(differences <= _SAME_LOOK * np.minimum.outer(contrast, contrast))
+
+
+def _planes(thumbnails: Pixels) -> NDArray[np.float64]:
+    """Brightness and two colour differences, as (pictures, 3, height, width)."""
+    red, green, blue = np.moveaxis(thumbnails, 3, 0).astype(np.int16, order="C")
+    return np.stack([(red + 2 * green + blue) / 4, red - green, blue - green], axis=1)
+
+
+def _unit(vectors: NDArray[np.float64]) -> NDArray[np.float64]:
+    # The floor keeps the noise of a blank picture from being magnified into a pattern.
+    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 50))
 
 
 def spanning_links(points: NDArray[np.int16]) -> NDArray[np.void]:
@@ -112,26 +135,28 @@ def _span(points: NDArray[np.int16], rows: Indices) -> tuple[Indices, Indices, N
     return rows[:, 1:].ravel(), partners[:, 1:].ravel(), squares[:, 1:].ravel()
 
 
-def scenes(links: NDArray[np.void], labels: Indices) -> tuple[Indices, Indices]:
-    """Number the pictures twice: equal for frames of one scene, and for copies of one frame."""
+def scenes(links: NDArray[np.void], labels: Indices) -> tuple[Indices, set[int]]:
+    """Number the pictures, equally for one scene. Also return the classes that are mostly one."""
     class_sizes = Counter(labels.tolist())
     root = list(range(len(labels)))
     members: dict[int, list[int]] = {}  # of clusters of two or more
-    spread: dict[int, float] = {}  # each cluster's longest link
-    classes: list[int | None] = labels.tolist()  # None once a cluster is mixed
-    scene, copy = np.arange(len(labels)), np.arange(len(labels))
+    widths: dict[int, float] = {}  # each cluster's longest link
+    scene = np.arange(len(labels))
+    monotonous: set[int] = set()
 
     def close(cluster: int, gap: float) -> None:
-        rows, width, label = members[cluster], spread[cluster], classes[cluster]
-        if width > _FARTHEST_FRAME or width > _isolation(len(rows)) * gap:
+        rows, width = members[cluster], widths[cluster]
+        if width > _FARTHEST_FRAME or width >= _isolation(len(rows)) * gap:
             return
-        if width <= _FARTHEST_COPY and len(rows) <= _MOST_COPIES and width <= gap / 4:
+        counts = Counter(labels[rows].tolist())
+        if len(counts) > 1 and width > gap / 2:
+            return  # different labels are evidence of different scenes
+        # Grouping half of a class or more would leave nothing to split.
+        swallowed = {label for label, count in counts.items() if 2 * count >= class_sizes[label]}
+        if not swallowed or (len(rows) <= 4 and width <= min(_SAME_LOOK, gap / 4)):
             scene[rows] = cluster
-            if label is not None:
-                copy[rows] = cluster
-        # Most of a class, all alike, is what the class looks like and not one scene of it.
-        elif label is not None and 2 * len(rows) <= class_sizes[label]:
-            scene[rows] = cluster
+        elif width <= min(2 * _SAME_LOOK, gap / 2):
+            monotonous.update(label for label in swallowed if counts[label] > 1)
 
     for first, second, distance in links.tolist():
         one, other = root[first], root[second]
@@ -144,14 +169,16 @@ def scenes(links: NDArray[np.void], labels: Indices) -> tuple[Indices, Indices]:
         for row in joining:
             root[row] = one
         members.setdefault(one, [one]).extend(joining)
-        spread[one] = distance
-        if classes[one] != classes[other]:
-            classes[one] = None
+        widths[one] = distance
     for cluster in members:
-        close(cluster, 2.0)
-    return scene, copy
+        close(cluster, 1.0)
+    return scene, monotonous
 
 
 def _isolation(size: int) -> float:
-    """The largest ratio of inner to outer distance. Chance isolates a pair more often than many."""
-    return 0.6 if size == 2 else 0.7 if size == 3 else 0.8
+    """The largest ratio of inner to outer distance.
+
+    Chance isolates two pictures more often than five. A long burst is dense, so it passes a
+    stricter test, which one style of handwriting does not.
+    """
+    return 0.6 if size == 2 else 0.8 if 4 <= size <= 10 else 0.7

@@ -27,10 +27,10 @@ from bangforbuck.engine.files import cache_folder, replacing, write_whole
 
 Progress = Callable[[int, int], None]  # pictures done, and in all
 
-_FORMAT = 1  # raise it whenever decoding, resizing or linking gives other results
+_FORMAT = 2  # raise it whenever decoding, resizing or linking gives other results
 _DAYS_KEPT = 30
 _GREY_SPREAD = 3  # lossy formats tint grey pictures by this many levels
-_CHUNK_BYTES = 2**22
+_CHUNK_BYTES = 2**20
 _RECORD = np.dtype(
     [
         ("key", "u8"),  # of the path and its stamp
@@ -70,10 +70,14 @@ class Store:
     def _offsets(self) -> Indices:
         return np.concatenate([[0], self.records["shape"].prod(axis=1, dtype=np.int64).cumsum()])
 
-    def render(self, size: Size, channels: int, levels: Levels) -> Iterator[Pixels]:
+    def render(
+        self, size: Size, channels: int, levels: Levels, rows: Indices | None = None
+    ) -> Iterator[Pixels]:
         """Yield the pictures in consecutive chunks. `size` is at most the working size."""
-        rows = np.arange(len(self.records))
-        largest = max(int(np.diff(self._offsets).max()), size[0] * size[1] * channels)
+        rows = np.arange(len(self.records)) if rows is None else rows
+        largest = max(
+            int((self._offsets[rows + 1] - self._offsets[rows]).max()), size[0] * size[1] * channels
+        )
         step = max(1, _CHUNK_BYTES // largest)
         with (self.folder / "copies").open("rb") as file:
             for start in range(0, len(rows), step):

@@ -20,6 +20,7 @@ from bangforbuck.engine.errors import UserError
 MAX_CLASSES = 50_000
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 _TRAIN, _VAL, _TEST = range(3)
+_MOST_COPIES = 12  # more, all alike, come from a still camera and not from copying
 
 
 @dataclass(frozen=True)
@@ -75,12 +76,9 @@ def survey(catalogue: Catalogue, store: Store, shares: Shares | None) -> Survey:
     digests = np.ascontiguousarray(store.records["digest"])
     paths = [entry.path for entry in entries]
     given = np.array([SPLITS.index(entry.split) for entry in entries])
-    scenes, copies = _relate(store, digests, labels, [entry.group for entry in entries])
-
-    # Of a picture's copies, only those in the most held-out split stay.
-    by_split = np.argsort(given, kind="stable")
-    keeper = dict(zip(copies[by_split].tolist(), by_split.tolist(), strict=True))
-    keepers = np.array([keeper[copy] for copy in copies.tolist()])
+    scenes, monotonous = _find_scenes(store, digests, labels)
+    keepers = _find_keepers(store, digests, labels, given, scenes)
+    scenes = _merge(scenes, [entry.group for entry in entries])
     used = given == given[keepers]
     dropped = [
         Skipped(paths[row], f"a copy of the {SPLITS[given[other]]} image {paths[other]}")
@@ -123,24 +121,45 @@ def survey(catalogue: Catalogue, store: Store, shares: Shares | None) -> Survey:
         sizes=np.ascontiguousarray(store.records["size"]),
         grey=bool(store.records["grey"].all()),
         levels=store.levels,
+        monotonous=tuple(classes[label] for label in sorted(monotonous)),
         shared_scenes=int((in_training & (given == _TEST)).sum()),
     )
 
 
-def _relate(
-    store: Store, digests: NDArray[np.uint64], labels: Indices, named_groups: list[str]
-) -> tuple[Indices, Indices]:
-    """Number the rows twice: equal for one scene or named group, and for copies of one picture."""
+def _find_scenes(
+    store: Store, digests: NDArray[np.uint64], labels: Indices
+) -> tuple[Indices, set[int]]:
     order = np.lexsort((labels, digests))
     _, firsts, distinct = np.unique(digests[order], return_index=True, return_inverse=True)
-    rows, picture = order[firsts], distinct[np.argsort(order)]
+    rows = order[firsts]  # one for each distinct picture, in order of content
 
     def link() -> NDArray[np.void]:
-        points = likeness.signatures(store.render(likeness.THUMBNAIL, 3, store.levels))
-        return likeness.spanning_links(points[rows])
+        thumbnails = store.render(likeness.THUMBNAIL, 3, store.levels)
+        points = np.concatenate([likeness.signatures(chunk) for chunk in thumbnails])[rows]
+        return likeness.spanning_links(points)
 
-    scenes, copies = likeness.scenes(store.remembered("links", link), labels[rows])
-    return _merge(scenes[picture], named_groups), copies[picture]
+    scenes, monotonous = likeness.scenes(store.remembered("links", link), labels[rows])
+    return scenes[distinct[np.argsort(order)]], monotonous
+
+
+def _find_keepers(
+    store: Store, digests: NDArray[np.uint64], labels: Indices, given: Indices, scenes: Indices
+) -> Indices:
+    """Return each picture's copy in the most held-out split, which may be the picture itself."""
+    by_split = np.argsort(given, kind="stable")
+    last = dict(zip(digests[by_split].tolist(), by_split.tolist(), strict=True))
+    keepers = np.array([last[digest] for digest in digests.tolist()])
+    # Copies that were resized or saved again lie in small scenes that span splits.
+    divided = np.bincount(np.unique(scenes * len(SPLITS) + given) // len(SPLITS)) > 1
+    suspects: dict[int, list[int]] = {}
+    for row in by_split[(divided & (np.bincount(scenes) <= _MOST_COPIES))[scenes[by_split]]]:
+        suspects.setdefault(scenes[row], []).append(row)
+    for rows in map(np.array, suspects.values()):
+        thumbnails = np.concatenate(list(store.render(likeness.THUMBNAIL, 3, store.levels, rows)))
+        for one, other in rows[np.argwhere(likeness.same_look(thumbnails))]:
+            if labels[one] == labels[other] and given[other] > given[keepers[one]]:
+                keepers[one] = other
+    return np.asarray(keepers[keepers])
 
 
 def _merge(scenes: Indices, named_groups: list[str]) -> Indices:
