@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from bangforbuck.engine.data.dataset import Split
 from bangforbuck.engine.errors import UserError
 
-CIFAR_CLASSES = ("airplane", "automobile", "bird", "cat", "deer")
+CIFAR_CLASSES: tuple[str, ...] = ("airplane", "automobile", "bird", "cat", "deer")
 CIFAR_CLASSES += ("dog", "frog", "horse", "ship", "truck")
 
 _IDX = re.compile(r"(.*?)(train|t10k|test)-(images|labels)[-.]idx[13]-ubyte(\.gz)?")
@@ -33,6 +33,11 @@ class Archive:
     parts: Mapping[Split, tuple[NDArray[np.uint8], NDArray[np.uint8]]]  # images and labels
     classes: tuple[str, ...] = ()  # if the format names them
     batch_checksums: tuple[str, ...] = ()
+
+
+def is_archive(path: str) -> bool:
+    name = path.rpartition("/")[2]
+    return any(pattern.fullmatch(name) for pattern in (_IDX, _BATCH, _CIFAR_ARCHIVE))
 
 
 def read_archive(files: Iterable[Path]) -> Archive | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from bangforbuck.engine.data.catalogue import Entry
 from bangforbuck.engine.data.dataset import Skipped, Split
 from bangforbuck.engine.data.names import class_key, split_named
+from bangforbuck.engine.errors import UserError
 
 _UNLABELLED = re.compile(r"(.*[\W_])?(pred|predict|predictions?|unlabell?ed|unsorted|inference)")
 
@@ -41,7 +42,7 @@ def _unwrap(folder: _Folder, classes: frozenset[str] = frozenset()) -> _Folder:
     """Step through the lone folders that unzipping leaves."""
     while len(folder.folders) == 1:
         [(name, inner)] = folder.folders.items()
-        if not inner.folders or class_key(name) in classes or _holds_only_splits(inner):
+        if not inner.folders or class_key(name) in classes:
             break
         folder = inner
     return folder
@@ -65,6 +66,12 @@ def _place(top: _Folder) -> Iterator[Entry | Skipped]:
             for path in top.folders[name].all_pictures():
                 yield Skipped(path, "outside the train, val and test folders")
     elif rest or not (several or "train" in splits.values()):
+        nested = [name for name, folder in top.folders.items() if len(folder.folders) > 1]
+        if len(nested) == 1 and splits.get(nested[0]) == "train":
+            raise UserError(
+                f"{nested[0]} could be the training split, or a class beside {rest[0]}. Give "
+                f"{nested[0]} itself as the data, or move its images out of their subfolders."
+            )
         # One such name among others is a class: bus, car, train.
         by_split = all(_holds_only_splits(f) or not f.folders for f in top.folders.values())
         for label, folder in top.folders.items():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -93,4 +94,4 @@ def _load(
         channels = channels or (1 if found.grey else 3)
         levels = levels or found.levels
         pixels = store.pixels(catalogue.sources, (height, width), channels, levels, progress)
-    return Dataset(**vars(found) | {"pixels": pixels, "levels": levels})
+    return Dataset(**vars(replace(found, levels=levels)), pixels=pixels)

@@ -5,7 +5,8 @@ Exported prediction scripts reuse this source, so it needs only Pillow, numpy an
 
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -29,7 +30,7 @@ WORKING_SIZE: Size = (128, 128)
 # Pillow knows more, but some of those run other programs or take any bytes for a picture.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "HEIF", "AVIF", "JPEG2000", "QOI")
 _FILTER = Image.Resampling.BICUBIC
-_ORIENTATION = 0x0112
+_ORIENTATION, _PHOTOMETRIC = 0x0112, 0x0106
 
 
 class UnreadablePicture(UserError):
@@ -42,13 +43,19 @@ def read_picture(
     """Return (height, width, channels). `levels` are those of the data that trained the model."""
     samples, _ = decode(source, working_size(size))
     copy = working_copy(samples, working_size(size))
-    if copy.dtype != np.uint8 and copy.max() > 2 * levels[1]:
-        raise UnreadablePicture(
-            f"its values are {copy.max() / levels[1]:.0f} times the model's white; "
-            "scale it as the training pictures were"
-        )
+    if samples.dtype != np.uint8:
+        check_peak(float(samples.max()), levels)
     pixels: NDArray[np.uint8] = finish(copy[None], size, channels, levels)[0]
     return pixels
+
+
+def check_peak(peak: float, levels: Levels) -> None:
+    """Refuse deep pictures on another scale than the model's, which would come out all white."""
+    if peak > 2 * levels[1]:
+        raise UnreadablePicture(
+            f"values reach {peak / levels[1]:.0f} times the model's white; "
+            "scale them as its training pictures were"
+        )
 
 
 def working_size(size: Size) -> Size:
@@ -60,17 +67,30 @@ def decode(source: Source, needed: Size = WORKING_SIZE) -> tuple[Samples, Size]:
     if isinstance(source, np.ndarray):
         samples = _from_array(source)
         return samples, (samples.shape[0], samples.shape[1])
+    with _explained():
+        if isinstance(source, Image.Image):
+            return decode(_to_array(_upright(source)))
+        with Path(source).open("rb") as file:
+            return _decode_file(file, needed)
+
+
+def check_header(path: Path) -> None:
+    with _explained(), path.open("rb") as file:
+        _open(file)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):  # Pillow warns of odd metadata
-            if isinstance(source, Image.Image):
-                return decode(_to_array(_upright(source)))
-            with Path(source).open("rb") as file:
-                return _decode_file(file, needed)
+            yield
     except UnreadablePicture:
         raise
+    except MemoryError as error:
+        raise UnreadablePicture("too large for the free memory; scale it down") from error
     except Exception as error:  # decoders raise all kinds on damaged files
         reason = getattr(error, "strerror", None) or f"damaged picture ({str(error).strip()})"
-        raise UnreadablePicture(reason) from error
+        raise UnreadablePicture(" ".join(reason.split())) from error
 
 
 def working_copy(samples: Samples, limit: Size = WORKING_SIZE) -> Samples:
@@ -81,7 +101,7 @@ def working_copy(samples: Samples, limit: Size = WORKING_SIZE) -> Samples:
         Image.fromarray(plane).resize((width, height), _FILTER, reducing_gap=3)
         for plane in np.moveaxis(samples, 2, 0)
     ]
-    return np.stack(planes, axis=2)
+    return np.stack([np.asarray(plane) for plane in planes], axis=2)
 
 
 def finish(copies: Samples, size: Size, channels: int, levels: Levels) -> NDArray[np.uint8]:
@@ -118,7 +138,7 @@ def _prepare_pillow() -> None:
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2)
 
 
-def open_picture(file: BinaryIO) -> Image.Image:
+def _open(file: BinaryIO) -> Image.Image:
     """Read the header alone. The format follows from the content, never from the name."""
     _prepare_pillow()
     too_large = f"more than {MAX_PIXELS:,} pixels; scale it down"
@@ -135,12 +155,12 @@ def open_picture(file: BinaryIO) -> Image.Image:
 
 
 def _decode_file(file: BinaryIO, needed: Size) -> tuple[Samples, Size]:
-    image = open_picture(file)
+    image = _open(file)
     width, height = image.size
     if image.format in ("JPEG", "MPO"):
         image.draft(None, (2 * max(needed), 2 * max(needed)))
     if image.mode in ("RGB", "RGBA") and (low_tiles := _low_byte_tiles(image)):
-        low: Any = open_picture(file)
+        low: Any = _open(file)
         low.tile = low_tiles
         array = np.asarray(_upright(image)).astype(np.uint16) << 8 | np.asarray(_upright(low))
     else:
@@ -181,7 +201,9 @@ def _to_array(image: Image.Image) -> NDArray[Any]:
     if image.mode == "F":
         return np.asarray(image)
     if image.mode.startswith("I"):
-        return np.asarray(image).astype(np.float64) / FULL_RANGE[1]
+        values = np.asarray(image).astype(np.float64) / FULL_RANGE[1]
+        # Pillow applies TIFF's white-is-zero flag to 8-bit pictures only.
+        return 1 - values if getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == 0 else values
     profile = image.info.get("icc_profile")
     if profile and image.mode in ("RGB", "RGBA", "CMYK") and (fix := _to_srgb(profile, image.mode)):
         image = fix(image)

@@ -30,9 +30,8 @@ def find_pictures(paths: Iterable[str | Path]) -> list[Path]:
             found.append(path)
             continue
         listing = walk(path)
-        others = [other.path for other in listing.others if not other.path.lower().endswith(".csv")]
-        names = [*listing.pictures, *others]
-        if others:
+        names = [*listing.pictures, *(other.path for other in listing.others)]
+        if listing.others:
             names.sort(key=lambda name: [natural_key(part) for part in name.split("/")])
         found += [path / name for name in names]
     return found

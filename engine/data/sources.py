@@ -2,14 +2,15 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bangforbuck.engine.data import builtin
-from bangforbuck.engine.data.archives import Archive, read_archive
+from bangforbuck.engine.data import builtin, labels_file
+from bangforbuck.engine.data.archives import Archive, is_archive, read_archive
 from bangforbuck.engine.data.catalogue import Catalogue, Entry
 from bangforbuck.engine.data.dataset import Skipped
 from bangforbuck.engine.data.layout import label_by_folder
@@ -51,29 +52,37 @@ def _of_folder(root: Path) -> Catalogue:
     name = root.resolve().name
     if name in builtin.NAMES:
         name = f"./{name}"  # only the official data goes by the bare name
+    placed = {item.path: item for item in label_by_folder(listing.pictures)}
+    tables = [t for t in listing.tables if t.rpartition("/")[2].lower() in labels_file.NAMES]
+    for table in sorted(tables, key=lambda table: table.count("/")) if placed else []:
+        placed |= labels_file.apply_table(root, table, placed)
+    entries = [item for item in placed.values() if isinstance(item, Entry)]
+    skipped = [*listing.others, *(item for item in placed.values() if isinstance(item, Skipped))]
+
     others = [root / other.path for other in listing.others]
-    if archive := read_archive(others):
+    if len({entry.label for entry in entries}) < 2 and (archive := read_archive(others)):
         official = builtin.official_name(archive, others)
         classes = builtin.DOWNLOADS[official].classes if official else archive.classes
-        return _of_archive(official or name, archive, classes)
+        unused = [other for other in listing.others if not is_archive(other.path)]
+        unused += [Skipped(path, "beside the data set's own files") for path in listing.pictures]
+        return replace(_of_archive(official or name, archive, classes), skipped=unused)
     if not listing.pictures:
-        raise UserError(f"There are no images in {root}. Put them in one folder for each class.")
-    placed = label_by_folder(listing.pictures)
-    entries = [item for item in placed if isinstance(item, Entry)]
+        found = f" (only files such as {skipped[0].path}: {skipped[0].reason})" if skipped else ""
+        raise UserError(
+            f"There are no images in {root}{found}. Put them in one folder for each class."
+        )
+    if not entries and tables:
+        raise UserError(f"{root / tables[0]} gives no image a label. Fill in a label column.")
     if not entries:
+        table = f"rename {listing.tables[0]} to" if listing.tables else "add a"
         raise UserError(
             f"{root} has images, but no class folders and no labels file. "
-            "Put them in one folder for each class, or add a labels.csv."
+            f"Put them in one folder for each class, or {table} labels.csv."
         )
     origin = str(root.resolve())
-    return Catalogue(
-        name,
-        origin,
-        entries,
-        sources=[f"{origin}/{entry.path}" for entry in entries],
-        stamps=[listing.pictures[entry.path] for entry in entries],
-        skipped=[*listing.others, *(item for item in placed if isinstance(item, Skipped))],
-    )
+    sources = [f"{origin}/{entry.path}" for entry in entries]
+    stamps = [listing.pictures[entry.path] for entry in entries]
+    return Catalogue(name, origin, entries, sources, stamps, skipped)
 
 
 def _of_archive(name: str, archive: Archive, classes: Sequence[str] = ()) -> Catalogue:

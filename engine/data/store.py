@@ -101,6 +101,12 @@ class Store:
         levels: Levels,
         progress: Progress | None,
     ) -> Pixels:
+        peaks = self.records["range"][:, 1]
+        readable = [source for at, source in enumerate(sources) if at not in self.failures]
+        try:
+            pictures.check_peak(float(peaks.max()), levels)
+        except UnreadablePicture as error:
+            raise UserError(f"In {readable[peaks.argmax()]}, {error}.") from error
         path = self.folder / f"{size[0]}x{size[1]}x{channels} from {levels[0]} to {levels[1]}"
         shape = (len(self.records), *size, channels)
         length = len(self.records) * size[0] * size[1] * channels
@@ -115,7 +121,7 @@ class Store:
                 for chunk in (
                     self.render(size, channels, levels)
                     if small
-                    else self._decode_again(sources, size, channels, levels, progress)
+                    else self._decode_again(readable, size, channels, levels, progress)
                 ):
                     file.write(chunk.tobytes())
         return np.memmap(path, np.uint8, "c", shape=shape)
@@ -130,13 +136,12 @@ class Store:
 
     def _decode_again(
         self,
-        sources: Sequence[Source],
+        readable: Sequence[Source],
         size: Size,
         channels: int,
         levels: Levels,
         progress: Progress | None,
     ) -> Iterator[Pixels]:
-        readable = [source for at, source in enumerate(sources) if at not in self.failures]
         for row, picture in enumerate(read_pictures(readable, size, channels, levels)):
             if isinstance(picture, UnreadablePicture):
                 raise UserError(f"{readable[row]} changed while it was being read. Try again.")
@@ -169,9 +174,11 @@ def open_store(catalogue: Catalogue, progress: Progress | None) -> Iterator[Stor
         for leftover in home.glob("*/.*.partial"):  # from a process that was killed
             leftover.unlink()
         store = _read(folder)
-        if store is None:
+        # A failure may have been the disk's or the network's, so it is never taken on trust.
+        retried = (_decode(catalogue.sources[at]) for at in store.failures) if store else ()
+        if store is None or not all(isinstance(outcome, str) for outcome in retried):
             _forget_unused(home.parent)
-            earlier = next(filter(None, map(_read, home.iterdir())), None)
+            earlier = next(filter(None, map(_read, set(home.iterdir()) - {folder})), None)
             store = _build(folder, catalogue.sources, keys, earlier, progress)
             for other in set(home.iterdir()) - {folder}:
                 shutil.rmtree(other, ignore_errors=True)

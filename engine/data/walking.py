@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bangforbuck.engine.data.dataset import Skipped
 from bangforbuck.engine.data.names import natural_key
-from bangforbuck.engine.data.pictures import UnreadablePicture, open_picture
+from bangforbuck.engine.data.pictures import UnreadablePicture, check_header
 from bangforbuck.engine.errors import UserError
 
 MAX_DEPTH = 32
@@ -18,7 +18,7 @@ _PICTURE_SUFFIXES |= {"heic", "heif", "avif", "jp2", "pbm", "pgm", "ppm", "pnm",
 # These open as TIFF, but give only a preview or the undeveloped mosaic.
 _RAW_SUFFIXES = {"arw", "cr2", "dng", "nef", "orf", "pef", "rw2", "srw"}
 _CLUTTER_SUFFIXES = {"aae", "cache", "db", "ini", "ipynb", "json", "lnk", "log", "md", "py", "pyc"}
-_CLUTTER_SUFFIXES |= {"toml", "txt", "url", "xml", "xmp", "yaml", "yml"}
+_CLUTTER_SUFFIXES |= {"htm", "html", "toml", "txt", "url", "xml", "xmp", "yaml", "yml"}
 _CLUTTER_NAMES = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found", "icon\r"}
 _CLUTTER_NAMES |= {"system volume information"}
 _NOTE_NAMES = {"license", "licence", "readme"}
@@ -29,12 +29,17 @@ class Listing:
     """Paths are relative, with forward slashes, in natural order."""
 
     pictures: dict[str, int] = field(default_factory=dict)  # to a stamp that any change alters
+    tables: list[str] = field(default_factory=list)
     others: list[Skipped] = field(default_factory=list)
+    linked: dict[Path, str] = field(default_factory=dict)  # folders reached through links
 
 
 def walk(root: Path) -> Listing:
     listing = Listing()
-    _visit(root, "", (root.resolve(),), listing)
+    try:
+        _visit(root, "", (root.resolve(),), listing)
+    except OSError as error:
+        raise UserError(f"Cannot list {root} ({error.strerror}). Check its permissions.") from error
     return listing
 
 
@@ -58,21 +63,27 @@ def _visit(folder: Path, prefix: str, above: tuple[Path, ...], listing: Listing)
                 target = Path(entry).resolve()
                 if any(parent.is_relative_to(target) for parent in above):
                     raise UnreadablePicture("a link back to a folder above it")
+                if entry.is_symlink() and listing.linked.setdefault(target, path) != path:
+                    raise UnreadablePicture(
+                        f"a link to the same folder as {listing.linked[target]}"
+                    )
                 _visit(Path(entry), f"{path}/", (*above, target), listing)
             elif not stat.S_ISREG(status.st_mode):
                 raise UnreadablePicture("not a regular file")
+            elif suffix in ("csv", "tsv"):
+                listing.tables.append(path)
             elif suffix in _RAW_SUFFIXES:
                 raise UnreadablePicture("a camera's raw file; export it as JPEG or PNG")
             elif suffix not in _CLUTTER_SUFFIXES and name not in _NOTE_NAMES:
                 if suffix not in _PICTURE_SUFFIXES:
-                    with Path(entry).open("rb") as file:
-                        open_picture(file)
+                    check_header(Path(entry))
                 # Hashes of integers are the same in every process.
                 listing.pictures[path] = hash(
                     (status.st_size, status.st_mtime_ns, status.st_ctime_ns, entry.inode())
                 )
-        except (UnreadablePicture, ValueError) as error:
+        except UnreadablePicture as error:
             listing.others.append(Skipped(path, str(error)))
         except OSError as error:
-            reason = "a broken link" if entry.is_symlink() else error.strerror or str(error)
+            broken = entry.is_symlink() and not isinstance(error, PermissionError)
+            reason = "a broken link" if broken else error.strerror or str(error)
             listing.others.append(Skipped(path, reason))
