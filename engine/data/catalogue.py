@@ -1,7 +1,7 @@
 """What a data set holds, before any picture is decoded."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from bangforbuck.engine.data.dataset import Skipped, Split
@@ -23,4 +23,4 @@ class Catalogue:
     sources: Sequence[Source]  # one an entry
     stamps: Sequence[int]  # one an entry; it changes whenever the picture may have
     skipped: Sequence[Skipped] = ()
-    class_order: Sequence[str] = field(default=())  # natural order, if empty
+    class_order: Sequence[str] = ()  # natural order, if empty

@@ -4,10 +4,10 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 from bangforbuck.engine.data.catalogue import Entry
 from bangforbuck.engine.data.dataset import Skipped, Split
@@ -31,8 +31,7 @@ _DELIMITERS = ",;\t|"
 _TITLE_LINES = 20
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     line: int
     file: str
     label: str | None  # None if the table has no such column
@@ -51,9 +50,10 @@ def read_rows(path: Path) -> list[Row]:
         if _plain(headings).count(_plain(headings)[column]) > 1:
             raise UserError(f"{path} has two {role} columns. Remove one.")
     width = max(column for column, heading in enumerate(headings) if heading) + 1
+    header = _plain(headings[:width])
     rows = []
     for line, cells in _records(path, text, delimiter, start):
-        if not any(cells) or _plain(cells[:width]) == _plain(headings[:width]):
+        if not any(cells) or _plain(cells[:width]) == header:  # joined tables repeat it
             continue
         if any(cells[width:]):
             raise UserError(
@@ -62,12 +62,15 @@ def read_rows(path: Path) -> list[Row]:
             )
         cells = ["" if cell in _MISSING else cell for cell in cells] + [""] * width
         values = {role: cells[column] for role, column in columns.items()}
-        split = split_named(values.get("split", ""))
+        split = split_named(values["split"] or "train") if "split" in values else None
         if values.get("split") and not split:
             raise UserError(
                 f"{path}, line {line}: {values['split']!r} is no split. Write train, val or test."
             )
         rows.append(Row(line, values["file"], values.get("label"), values.get("group", ""), split))
+    # pandas writes whole numbers as 1.0 once a column has a gap.
+    if all(re.fullmatch(r"(-?\d+(\.0)?)?", row.label or "") for row in rows):
+        return [row._replace(label=row.label and row.label.removesuffix(".0")) for row in rows]
     return rows
 
 
@@ -82,6 +85,8 @@ def _find_header(path: Path, text: str) -> tuple[str, int, list[str]]:
                 return delimiter, number + 1, [cell.strip() for cell in cells]
     for delimiter in _DELIMITERS:
         first = next(csv.reader(lines[:1], delimiter=delimiter))
+        if len(first) == 2 and _columns(first) == {"file": 0}:  # such as id,breed
+            return delimiter, 1, [first[0], "label"]
         if len(first) == 2 and re.search(r"\.[A-Za-z]{3,4}$", first[0].strip()):
             return delimiter, 0, ["file", "label"]
     raise UserError(

@@ -57,6 +57,8 @@ def _of_folder(root: Path) -> Catalogue:
     for table in sorted(tables, key=lambda table: table.count("/")) if placed else []:
         placed |= labels_file.apply_table(root, table, placed)
     entries = [item for item in placed.values() if isinstance(item, Entry)]
+    if {entry.split for entry in entries} in ({"val"}, {"test"}):  # one split alone is no split
+        entries = [entry._replace(split="train") for entry in entries]
     skipped = [*listing.others, *(item for item in placed.values() if isinstance(item, Skipped))]
 
     others = [root / other.path for other in listing.others]

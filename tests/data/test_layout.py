@@ -1,0 +1,150 @@
+import os
+import unicodedata
+
+import pytest
+
+from bangforbuck.engine.data import survey as surveying
+from bangforbuck.engine.data.loading import describe, load_for_scoring
+from bangforbuck.engine.data.reading import find_pictures
+from bangforbuck.engine.errors import UserError
+from tests.data.folders import fill, labels_of, paths_in, reasons, save
+
+
+@pytest.mark.parametrize(
+    "folders, classes",
+    [
+        (["10", "2", "1"], ("1", "2", "10")),
+        (["bus", "train", "test tube"], ("bus", "test tube", "train")),
+        (["zip/photos/cat", "zip/photos/Dog"], ("cat", "Dog")),
+        (["cat/may", "cat/june", "train/may", "train/june"], ("cat", "train")),
+        (["train/cat", "train/dog"], ("cat", "dog")),
+        (["<b>x", "=1+1", "[red]y"], ("<b>x", "=1+1", "[red]y")),
+    ],
+)
+def test_class_folders(tmp_path, folders, classes):
+    survey = describe(fill(tmp_path, *folders))
+    assert survey.classes == classes
+    assert survey.drawn == ("val", "test")
+    assert len(labels_of(survey)) == 4 * len(folders)
+
+
+@pytest.mark.parametrize(
+    "pattern, train, val, test",
+    [
+        ("{split}/{name}", "train", "val", "test"),
+        ("{split}/{name}", "Training Set", "VALIDATION", "TestData"),
+        ("a/b/{split}/{name}/album", "train2017", "dev", "testset"),
+        ("{split}/{split}/{name}", "seg_train", "seg_valid", "seg_test"),
+        ("{name}/{split}", "train", "val", "test"),
+    ],
+)
+def test_given_splits_are_honoured(tmp_path, pattern, train, val, test):
+    names = {"train": train, "val": val, "test": test}
+    folders = {k: [pattern.format(split=v, name=name) for name in "xy"] for k, v in names.items()}
+    survey = describe(fill(tmp_path, *(folder for pair in folders.values() for folder in pair)))
+    assert (survey.classes, survey.drawn) == (("x", "y"), ())
+    for split, pair in folders.items():
+        assert paths_in(survey, split) == {f"{f}/{index}.png" for f in pair for index in range(4)}
+
+
+def test_a_class_spelled_two_ways_is_one(tmp_path):
+    decomposed = unicodedata.normalize("NFD", "café")
+    survey = describe(fill(tmp_path, "train/café", "train/Tea", f"test/{decomposed}", "test/tea "))
+    assert survey.classes == ("café", "Tea")
+    assert survey.class_counts("test").tolist() == [4, 4]
+
+
+@pytest.mark.parametrize("folder", ["test", "test/test", "test/images", "pred"])
+def test_unlabelled_pictures_are_reported(tmp_path, folder):
+    survey = describe(fill(tmp_path, "train/a", "train/b", folder))
+    assert (survey.classes, survey.drawn) == (("a", "b"), ("val", "test"))
+    assert set(reasons(survey)) == {f"{folder}/{index}.png" for index in range(4)}
+
+
+def test_every_file_is_used_reported_or_clutter(tmp_path):
+    fill(tmp_path, "a", "b", "a/.ipynb_checkpoints", "__MACOSX/a", "a/@eaDir")
+    save(tmp_path, "a/no_suffix", "a/really_webp.JPG", "b/odd.name", "cover.jpg", format="WEBP")
+    junk = [".DS_Store", "a/._0.png", "a/Thumbs.db", "README", "logs/run.log", "logs/scores.csv"]
+    bad = ["a/page.jpg", "b/clip.mp4", "videos/clip.mp4", "c/all_broken.png", "b/shot.NEF"]
+    for path in junk + bad:
+        (tmp_path / path).parent.mkdir(exist_ok=True)
+        (tmp_path / path).write_text("text")
+    survey = describe(tmp_path)
+    assert survey.classes == ("a", "b")
+    assert len(labels_of(survey)) == 11
+    assert set(reasons(survey)) == {*bad, "cover.jpg"}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs links, pipes and raw file names")
+def test_links_pipes_and_undecodable_names(tmp_path):
+    root = fill(tmp_path / "data", "a")
+    (root / "b").symlink_to(fill(tmp_path, "elsewhere") / "elsewhere")
+    (root / "c").symlink_to(tmp_path / "elsewhere")
+    (root / "a/loop").symlink_to(tmp_path)
+    (root / "a/gone.png").symlink_to(tmp_path / "gone")
+    (root / "a/self.png").symlink_to(root / "a/self.png")
+    os.mkfifo(root / "a/pipe.png")
+    save(root, os.fsdecode(b"a/caf\xe9.png"))
+    survey = describe(root)
+    assert len(labels_of(survey)) == 9
+    assert reasons(survey) == {
+        "a/gone.png": "a broken link",
+        "a/self.png": "a broken link",
+        "a/loop": "a link back to a folder above it",
+        "a/pipe.png": "not a regular file",
+        "c": "a link to the same folder as b",
+    }
+
+
+@pytest.mark.parametrize(
+    "folders, cause",
+    [
+        ([], "no images"),
+        (["cat"], "fewer than two classes"),
+        (["."], "images, but no class folders and no labels file"),
+        (["train", "test"], "images, but no class folders and no labels file"),
+        (["train/cat", "train/dog", "test/cats"], "no training images of cats"),
+        (["train/cat", "train/dog", "extra"], "train could be the training split, or a class"),
+        (["a", "b/" * 33], "more than 32 folders deep"),
+    ],
+)
+def test_refusals_name_the_cause(tmp_path, folders, cause):
+    with pytest.raises(UserError, match=cause):
+        describe(fill(tmp_path, *folders))
+
+
+def test_what_is_no_folder_is_refused(tmp_path):
+    with pytest.raises(UserError, match="one of digits, mnist"):
+        describe(tmp_path / "missing")
+    with pytest.raises(UserError, match="is a file"):
+        describe(save(tmp_path, "a.png") / "a.png")
+
+
+def test_too_many_classes_are_refused_before_decoding(tmp_path, monkeypatch):
+    monkeypatch.setattr(surveying, "MAX_CLASSES", 2)
+    with pytest.raises(UserError, match="3 classes, and the limit is 2"):
+        describe(fill(tmp_path, "a", "b", "c"), progress=lambda *_: pytest.fail("decoded"))
+
+
+@pytest.mark.parametrize(
+    "folders, scored",
+    [
+        (["cat"], ["cat"]),
+        (["cat", "dog"], ["cat", "dog"]),
+        (["train/cat", "val/cat"], ["val/cat"]),
+        (["train/cat", "val/cat", "test/cat", "test/owl"], ["test/cat", "test/owl"]),
+    ],
+)
+def test_scoring_draws_nothing(tmp_path, folders, scored):
+    dataset = load_for_scoring(fill(tmp_path, *folders), (8, 8), 3)
+    assert dataset.drawn == ()
+    assert paths_in(dataset, "test") == {f"{f}/{index}.png" for f in scored for index in range(4)}
+
+
+def test_finding_pictures_keeps_natural_order_and_bad_files(tmp_path):
+    save(tmp_path, "d/10.png", "d/9.png", "d/sub/1.png", "d/.hidden.png", "one.png")
+    (tmp_path / "d/9b.mp4").write_text("film")
+    (tmp_path / "d/notes.txt").write_text("notes")
+    found = find_pictures([tmp_path / "one.png", tmp_path / "d", tmp_path / "gone.png"])
+    expected = ["one.png", "d/9.png", "d/9b.mp4", "d/10.png", "d/sub/1.png", "gone.png"]
+    assert found == [tmp_path / path for path in expected]
