@@ -1,0 +1,38 @@
+"""A description of the hardware and software that a figure was measured on."""
+
+import platform
+import re
+from importlib import metadata
+from pathlib import Path
+
+import torch
+
+from bangforbuck.engine.result import Machine
+from bangforbuck.kernels.backend import Backend
+
+PRECISIONS = {torch.bfloat16: "bf16", torch.float32: "fp32"}
+
+
+def describe_machine(backend: Backend) -> Machine:
+    on_gpu = backend.device.type == "cuda"
+    return Machine(
+        backend=backend.name,
+        device=str(backend.device),
+        precision=PRECISIONS[backend.dtype],
+        hardware=torch.cuda.get_device_name(backend.device) if on_gpu else processor(),
+        threads=torch.get_num_threads(),
+        versions=versions(),
+    )
+
+
+def processor() -> str:
+    details = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.+)", details.read_text()) if details.exists() else None
+    return named[1] if named else platform.processor() or platform.machine()
+
+
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for name in ("bangforbuck", "torch", "triton", "numpy"):
+        found |= {name: each.version for each in metadata.distributions(name=name)}
+    return found
