@@ -18,14 +18,17 @@ _HOMES = {
     "load": "classifier",
     "resume": "runs",
     "train": "runs",
+    "tune": "search",
 }
 
 
 def __getattr__(name: str) -> object:
+    if name == "leaderboard":  # a package that can be called
+        return import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return sorted(_HOMES)
+    return sorted([*_HOMES, "leaderboard"])

@@ -2,23 +2,27 @@
 
 import io
 import sys
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from bangforbuck.cli import inference, show, training
 from bangforbuck.cli.output import note, say
 from bangforbuck.engine.errors import UserError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
-for command in (
-    training.train,
-    training.resume,
-    inference.predict,
-    show.show,
-):
-    app.command()(command)
-app.command("eval")(inference.evaluate)
+COMMANDS = {  # the module in this package, and its function
+    "train": ("training", "train"),
+    "resume": ("training", "resume"),
+    "tune": ("tune", "tune"),
+    "leaderboard": ("leaderboard", "leaderboard"),
+    "eval": ("inference", "evaluate"),
+    "predict": ("inference", "predict"),
+    "check": ("check", "check"),
+    "show": ("show", "show"),
+    "export": ("export", "export"),
+    "doctor": ("doctor", "doctor"),
+    "bench": ("bench", "bench"),
+}
 
 
 def _print_version(asked: bool) -> None:
@@ -29,7 +33,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def engine(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
@@ -38,11 +41,22 @@ def engine(
     """Train, shrink and rank small image classifiers."""
 
 
+def _app_for(arguments: list[str]) -> typer.Typer:
+    """Only the command that is asked for is imported, so no other can slow it down."""
+    app = typer.Typer(
+        callback=engine, add_completion=False, no_args_is_help=True, rich_markup_mode=None
+    )
+    for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
+        module, function = COMMANDS[name]
+        app.command(name)(getattr(import_module(f"bangforbuck.cli.{module}"), function))
+    return app
+
+
 def run(arguments: list[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack a name's letters
     try:
-        typer.main.get_command(app).main(arguments, "engine")
+        typer.main.get_command(_app_for(arguments)).main(arguments, "engine")
     except SystemExit as end:
         return int(end.code or 0)
     except (UserError, OSError) as error:

@@ -13,6 +13,7 @@ import numpy as np
 from bangforbuck.engine.backends import choose_backend, on_backend
 from bangforbuck.engine.counts import count
 from bangforbuck.engine.data.dataset import Dataset
+from bangforbuck.engine.data.summary import brief
 from bangforbuck.engine.description import describe_recipe
 from bangforbuck.engine.errors import UserError
 from bangforbuck.engine.files import write_whole
@@ -69,6 +70,8 @@ def train(
     if out:
         refuse_occupied(out)
     prepared = prepare(base, source, data, init, options, observer)
+    for line in brief(prepared.dataset):
+        observer.tell(line)
     model, dataset, departures = prepared.model, prepared.dataset, prepared.departures
     if options.seconds:
         deadline = started + options.seconds

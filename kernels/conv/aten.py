@@ -5,7 +5,7 @@ from torch import Tensor
 
 from bangforbuck.kernels.epilogue.aten import finish
 from bangforbuck.kernels.epilogue.stages import Epilogue
-from bangforbuck.kernels.geometry import Convolution
+from bangforbuck.kernels.geometry import Convolution, Window
 from bangforbuck.kernels.tensors import (
     Gradients,
     Output,
@@ -16,6 +16,7 @@ from bangforbuck.kernels.tensors import (
 )
 
 aten = torch.ops.aten
+FAST_DEPTHWISE_WIDTH = 3
 
 
 def conv(
@@ -69,14 +70,14 @@ def _sliding(x: Tensor, weight: Weight, bias: Weight | None, shape: Convolution)
     z = torch.convolution(maps, channels_first(filters), biases, *settings)
 
     def backward(dz: Tensor, want_dx: bool) -> Gradients:
-        dx, dweight, dbias = aten.convolution_backward.default(
-            channels_first(with_channels(dz, len(filters))),
-            maps,
-            channels_first(filters),
-            [len(filters)],
-            *settings,
-            [want_dx, True, bias is not None],
-        )
+        operands = (channels_first(with_channels(dz, len(filters))), maps, channels_first(filters))
+        if shape.depthwise and x.is_cpu:
+            dx, dweight = _depthwise_gradients(*operands, window, want_dx)
+            dbias = dz.sum((0, 1, 2)) if bias else dz
+        else:
+            dx, dweight, dbias = aten.convolution_backward.default(
+                *operands, [len(filters)], *settings, [want_dx, True, bias is not None]
+            )
         dweight = dweight.permute(0, 2, 3, 1)
         if stored_filters > len(filters):
             dweight = torch.constant_pad_nd(dweight, (0,) * 7 + (stored_filters - len(filters),))
@@ -88,6 +89,35 @@ def _sliding(x: Tensor, weight: Weight, bias: Weight | None, shape: Convolution)
         return Gradients(with_channels(_grow(channels_last(dx), -overhang), stored_channels))
 
     return Output(with_channels(channels_last(z), stored_filters), backward)
+
+
+def _depthwise_gradients(
+    dz: Tensor, maps: Tensor, filters: Tensor, window: Window, want_dx: bool
+) -> tuple[Tensor, Tensor]:
+    """Steer round two cases in which oneDNN has only a reference loop, some 30 times slower."""
+
+    def gradient(which: int, dz: Tensor, maps: Tensor, filters: Tensor, padding: int) -> Tensor:
+        settings = ([window.stride] * 2, [padding] * 2, [1, 1], False, [0, 0], len(filters))
+        wanted = [which == 0, which == 1, False]
+        found: Tensor = aten.convolution_backward.default(
+            dz, maps, filters, None, *settings, wanted
+        )[which]
+        return found
+
+    dx = maps
+    if want_dx:  # strided in bf16
+        dtype = torch.promote_types(dz.dtype, torch.float32) if window.stride > 1 else dz.dtype
+        blank = torch.empty_like(maps, dtype=dtype)
+        dx = gradient(0, dz.to(dtype), blank, filters.to(dtype), window.padding).to(dz.dtype)
+    if window.width <= FAST_DEPTHWISE_WIDTH:
+        return dx, gradient(1, dz, maps, filters, window.padding)
+    framed = _grow(channels_last(maps), window.padding, window.padding)
+    reach, strips = (dz.shape[3] - 1) * window.stride, []
+    for left in range(0, window.width, FAST_DEPTHWISE_WIDTH):  # a wide filter, strip by strip
+        strip = filters[..., left : left + FAST_DEPTHWISE_WIDTH]
+        under = framed[:, :, left : left + strip.shape[3] + reach].contiguous()
+        strips.append(gradient(1, dz, channels_first(under), strip, 0))
+    return dx, torch.cat(strips, 3)
 
 
 def _grow(x: Tensor, after: int, before: int = 0) -> Tensor:

@@ -1,5 +1,6 @@
 """The epilogue on torch."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -12,31 +13,26 @@ from bangforbuck.kernels.tensors import Gradients, Output, Weight, channels_firs
 
 aten = torch.ops.aten
 Stage = tuple[Tensor, Callable[[Tensor], Tensor]]  # a result, and the way back through it
+WIDE = 64  # channels
+WORTH_WIDENING = 2**16  # numbers; in a smaller map the extra calls cost more than they save
 
 
 def finish(x: Tensor, epilogue: Epilogue) -> Output:
     undo_norm = None
     if epilogue.norm:
-        x, undo_norm = _normalise(x, epilogue.norm)
+        narrow = x.is_cpu and x.shape[-1] < WIDE and x.numel() > WORTH_WIDENING
+        x, undo_norm = (_normalise_narrow if narrow else _normalise)(x, epilogue.norm)
     if epilogue.residual is not None:
         x = x + epilogue.residual
-    stages = [] if epilogue.activation == "none" else [_activate]
-    if epilogue.pool:
-        # ReLU commutes with the maximum, and has a quarter of the work after it.
-        stages.insert(0 if epilogue.activation == "relu" else len(stages), _pool)
-    undos = []
-    for stage in stages:
-        x, undo = stage(x, epilogue)
-        undos.append(undo)
+    y, undo = _activate_and_pool(x, epilogue) if epilogue.pool else _activate(x, epilogue)
 
     def backward(dy: Tensor, want_dx: bool) -> Gradients:
-        for undo in reversed(undos):
-            dy = undo(dy)
+        dy = undo(dy)
         return Gradients(
             undo_norm(dy) if undo_norm else dy, None if epilogue.residual is None else dy
         )
 
-    return Output(x, backward)
+    return Output(y, backward)
 
 
 def _normalise(x: Tensor, norm: BatchNorm) -> Stage:
@@ -56,6 +52,49 @@ def _normalise(x: Tensor, norm: BatchNorm) -> Stage:
     return channels_last(y), backward
 
 
+def _normalise_narrow(x: Tensor, norm: BatchNorm) -> Stage:
+    """ATen vectorises over channels only. Viewing several pixels as one fills its vectors."""
+    channels = x.shape[-1]
+    count = x.numel() // channels
+    pixels = math.gcd(count, WIDE // 2)
+    wide = x.view(-1, pixels * channels)
+    gain, mean, variance = norm.gain.value, norm.mean, norm.variance
+    if norm.training:
+        means, variances = torch.batch_norm_update_stats(wide, norm.mean.repeat(pixels), None, 0)
+        mean = means.view(pixels, -1).mean(0)
+        variance = (variances.view(pixels, -1) + (means.view(pixels, -1) - mean).square()).mean(0)
+        norm.mean.lerp_(mean, NORM_MOMENTUM)
+        norm.variance.lerp_(variance * (count / (count - 1)), NORM_MOMENTUM)
+    gains, shifts, *statistics = torch.stack([gain, norm.shift.value, mean, variance]).tile(pixels)
+
+    def affine(gains: Tensor, shifts: Tensor) -> Tensor:
+        mean, variance = statistics
+        return torch.native_batch_norm(wide, gains, shifts, mean, variance, False, 0, NORM_EPSILON)[
+            0
+        ]
+
+    def backward(dy: Tensor) -> Tensor:
+        # As if the statistics were constants, and then the part that flows through them.
+        direct, *partial = aten.native_batch_norm_backward.default(
+            dy.view(wide.shape),
+            wide,
+            gains,
+            *statistics,
+            None,
+            None,
+            False,
+            NORM_EPSILON,
+            [True] * 3,
+        )
+        sums = torch.stack(partial).view(2, pixels, -1).sum(1)
+        norm.gain.receive(sums[0])
+        norm.shift.receive(sums[1])
+        sums *= gain * (variance + NORM_EPSILON).rsqrt() / -count
+        return affine(*sums.tile(pixels)).add_(direct).view(x.shape)
+
+    return affine(gains, shifts).view(x.shape), backward
+
+
 def _activate(x: Tensor, epilogue: Epilogue) -> Stage:
     if epilogue.slope:
         return _prelu(x, epilogue.slope)
@@ -63,18 +102,31 @@ def _activate(x: Tensor, epilogue: Epilogue) -> Stage:
         return aten.silu.default(x), lambda dy: aten.silu_backward.default(dy, x)
     if epilogue.activation == "gelu":
         return aten.gelu.default(x), lambda dy: aten.gelu_backward.default(dy, x)
-    y = x.relu()
-    return y, lambda dy: aten.threshold_backward.default(dy, y, 0)
+    if epilogue.activation == "relu":
+        y = x.relu()
+        return y, lambda dy: aten.threshold_backward.default(dy, y, 0)
+    return x, lambda dy: dy
 
 
 def _prelu(x: Tensor, slope: Weight) -> Stage:
+    # ATen's own backward is not vectorised, and took most of a step.
     def backward(dy: Tensor) -> Tensor:
-        dx: Tensor
-        dx, dslope = aten._prelu_kernel_backward.default(dy, x, slope.operand)
-        slope.receive(dslope.sum((0, 1, 2)))
-        return dx
+        slope.receive(x.clamp(max=0).mul_(dy).sum((0, 1, 2)))
+        where_positive: Tensor = aten.threshold_backward.default(dy, x, 0)
+        return where_positive.lerp_(dy, slope.operand)
 
     return aten._prelu_kernel.default(x, slope.operand), backward
+
+
+def _activate_and_pool(x: Tensor, epilogue: Epilogue) -> Stage:
+    """An activation that only rises commutes with the maximum, and has a quarter to do after it."""
+    rises = epilogue.activation in ("none", "relu")
+    if epilogue.slope and x.is_cpu:
+        rises = bool(epilogue.slope.operand.min() > 0)
+    stages = (_pool, _activate) if rises else (_activate, _pool)
+    middle, undo_first = stages[0](x, epilogue)
+    y, undo_second = stages[1](middle, epilogue)
+    return y, lambda dy: undo_first(undo_second(dy))
 
 
 def _pool(x: Tensor, epilogue: Epilogue) -> Stage:
