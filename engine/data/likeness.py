@@ -9,12 +9,14 @@ Squared distances are sums of small integers, which float32 holds exactly in any
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bangforbuck.engine.data.dataset import Indices, Pixels
+from bangforbuck.engine.data.workers import in_threads
 
 THUMBNAIL = (24, 24)
 LINK = np.dtype([("first", "i4"), ("second", "i4"), ("distance", "f4")])
@@ -77,12 +79,15 @@ def spanning_links(points: NDArray[np.int16]) -> NDArray[np.void]:
 
     count = len(points)
     generator = np.random.RandomState(0)  # its stream is frozen across numpy versions
-    found: list[tuple[Indices, Indices, NDArray[Any]]] = []
-    for _ in range(_TREES if count > _LEAF else 1):
-        leaves = list(_leaves(points, np.arange(count), generator))
-        for size in {len(leaf) for leaf in leaves}:
-            rows = np.array([leaf for leaf in leaves if len(leaf) == size])
-            found += [_span(points, rows[at : at + 64]) for at in range(0, len(rows), 64)]
+
+    def batches() -> Iterator[Indices]:
+        for _ in range(_TREES if count > _LEAF else 1):
+            leaves = list(_leaves(points, np.arange(count), generator))
+            for size in {len(leaf) for leaf in leaves}:
+                rows = np.array([leaf for leaf in leaves if len(leaf) == size])
+                yield from (rows[at : at + 64] for at in range(0, len(rows), 64))
+
+    found = in_threads(partial(_span, points), batches())
     first, second, squares = (np.concatenate(column) for column in zip(*found, strict=True))
     pairs, kept = np.unique(
         np.minimum(first, second) * count + np.maximum(first, second), return_index=True

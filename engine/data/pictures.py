@@ -70,7 +70,7 @@ def decode(source: Source, needed: Size = WORKING_SIZE) -> tuple[Samples, Size]:
     with _explained():
         if isinstance(source, Image.Image):
             return decode(_to_array(_upright(source)))
-        with Path(source).open("rb") as file:
+        with open(source, "rb") as file:  # noqa: PTH123 (making a Path costs a tenth more)
             return _decode_file(file, needed)
 
 
@@ -112,21 +112,20 @@ def finish(copies: Samples, size: Size, channels: int, levels: Levels) -> NDArra
         black, white = levels
         scaled = (copies.astype(np.float64) - black) * 255 / (white - black)
         copies = scaled.round().clip(0, 255).astype(np.uint8)
-    if copies.shape[3] > channels:
-        rows = Image.fromarray(copies.reshape(-1, copies.shape[2], 3)).convert("L")
-        copies = np.asarray(rows).reshape(*copies.shape[:3], 1)
-    resized = _resize_axis(_resize_axis(copies, 2, size[1]), 1, size[0])
-    return resized.repeat(channels // resized.shape[3], axis=3)
-
-
-def _resize_axis(stack: NDArray[np.uint8], axis: int, length: int) -> NDArray[np.uint8]:
-    """Resize every line of every picture in one call."""
-    if stack.shape[axis] == length:
-        return stack
-    lines = np.moveaxis(stack, axis, 0)
-    sheet = Image.fromarray(lines.reshape(len(lines), -1))
-    resized = np.asarray(sheet.resize((sheet.width, length), _FILTER))
-    return np.moveaxis(resized.reshape(length, *lines.shape[1:]), 0, axis)
+    # Stacked into one sheet, the pictures take one call across and one call down.
+    count, height, width, depth = copies.shape
+    rows = copies.reshape(count * height, width, depth)
+    if depth > channels or width != size[1]:
+        sheet = Image.fromarray(rows if depth == 3 else rows[:, :, 0])
+        sheet = sheet.convert("L") if depth > channels else sheet
+        rows = np.asarray(sheet.resize((size[1], sheet.height), _FILTER))
+    stack = rows.reshape(count, height, -1)
+    if height != size[0]:
+        sheet = Image.fromarray(stack.swapaxes(0, 1).reshape(height, -1))
+        columns = np.asarray(sheet.resize((sheet.width, size[0]), _FILTER))
+        stack = columns.reshape(size[0], count, -1).swapaxes(0, 1)
+    stack = stack.reshape(count, *size, -1)
+    return stack.copy() if stack.shape[3] == channels else stack.repeat(channels, axis=3)
 
 
 @cache

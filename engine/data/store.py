@@ -248,10 +248,10 @@ def _decode(source: Source) -> Decoded:
     digest = hash64(b"%d %d %d %d " % (*samples.shape, samples.itemsize) + samples.tobytes())
     copy = pictures.working_copy(samples)
     extremes = (samples.min(), samples.max()) if samples.itemsize > 1 else (0, 0)
-    # One row settles most colour pictures.
-    grey = copy.shape[2] == 1 or (
-        np.ptp(copy[len(copy) // 2, ::4], axis=1).max() <= _GREY_SPREAD
-        and np.ptp(copy, axis=2).max() <= _GREY_SPREAD
+    middle = copy[len(copy) // 2, copy.shape[1] // 2].tolist()  # settles most colour pictures
+    grey = len(middle) == 1 or (
+        max(middle) - min(middle) <= _GREY_SPREAD
+        and np.ptp(np.moveaxis(copy, 2, 0).copy(), axis=0).max() <= _GREY_SPREAD
     )
     return (digest, size, (*copy.shape, copy.itemsize), extremes, grey), copy.tobytes()
 

@@ -15,6 +15,7 @@ from bangforbuck.engine.data.dataset import Indices, Skipped, Split, Survey
 from bangforbuck.engine.data.names import class_key, natural_key
 from bangforbuck.engine.data.splitting import draw_splits
 from bangforbuck.engine.data.store import Store, hash64
+from bangforbuck.engine.data.workers import in_threads
 from bangforbuck.engine.errors import UserError
 
 MAX_CLASSES = 50_000
@@ -135,7 +136,7 @@ def _find_scenes(
 
     def link() -> NDArray[np.void]:
         thumbnails = store.render(likeness.THUMBNAIL, 3, store.levels)
-        points = np.concatenate([likeness.signatures(chunk) for chunk in thumbnails])[rows]
+        points = np.concatenate(list(in_threads(likeness.signatures, thumbnails)))[rows]
         return likeness.spanning_links(points)
 
     scenes, monotonous = likeness.scenes(store.remembered("links", link), labels[rows])

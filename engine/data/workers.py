@@ -1,16 +1,20 @@
 """Running a job on all cores, in order, with bounded memory."""
 
+import os
+import signal
+import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from typing import TypeVar
 
 import numpy as np
 
 from bangforbuck.engine.data.pictures import Source
 from bangforbuck.engine.errors import UserError
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _SECONDS_WORTH_WORKERS = 2.0  # starting them takes about half a second
@@ -39,6 +43,25 @@ def in_batches(
             return
 
 
+def in_threads(job: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """For numpy work, which releases the interpreter's lock most of the time."""
+    threads = min(os.cpu_count() or 1, 4)
+    with ThreadPoolExecutor(threads) as pool:
+        yield from _in_order(pool, job, items, ahead=threads)
+
+
+def _in_order(
+    pool: Executor, job: Callable[[Item], Result], items: Iterable[Item], ahead: int
+) -> Iterator[Result]:
+    waiting: deque[Future[Result]] = deque()
+    for item in items:
+        waiting.append(pool.submit(job, item))
+        if len(waiting) > ahead:
+            yield waiting.popleft().result()
+    while waiting:
+        yield waiting.popleft().result()
+
+
 def _cores() -> int:
     from joblib import effective_n_jobs
 
@@ -52,17 +75,10 @@ def _in_workers(
     # CUDA, in notebooks, and without a __main__ guard.
     from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
-    pool: Any = ProcessPoolExecutor(
-        cores, initializer=_start_worker, env={"OPENBLAS_NUM_THREADS": "1"}
-    )
-    waiting: deque[Future[Result]] = deque()
+    pool = ProcessPoolExecutor(cores, initializer=_start_worker, env={"OPENBLAS_NUM_THREADS": "1"})
+    parts = (sources[start : start + batch] for start in range(0, len(sources), batch))
     try:
-        for start in range(0, len(sources), batch):
-            waiting.append(pool.submit(job, sources[start : start + batch]))
-            if len(waiting) > 3 * cores:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
+        yield from _in_order(pool, job, parts, ahead=3 * cores)
     except BrokenProcessPool as error:
         raise UserError(
             "A decoding process died, probably for lack of memory. "
@@ -73,10 +89,6 @@ def _in_workers(
 
 
 def _start_worker() -> None:
-    import os
-    import signal
-    import threading
-
     def leave_with(parent: int) -> None:
         while os.getppid() == parent:
             time.sleep(0.5)

@@ -1,0 +1,82 @@
+"""Time loading folders of JPEGs, beside a plain Pillow loop.
+
+    python -m benchmarks.loading [--thumbnails 60000 600000] [--photos 500]
+
+Each figure comes from a fresh process, start-up included. CPU seconds count its workers too, and
+memory is the peak of the largest process. The files are synthetic, lie in the page cache, and are
+deleted afterwards. Needs Linux or macOS.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from tabulate import tabulate
+
+PILLOW_LOOP = """
+import sys, pathlib, numpy, PIL.Image
+paths = sorted(pathlib.Path(sys.argv[1]).glob("*/*.jpg"))
+pixels = numpy.empty((len(paths), 32, 32, 3), numpy.uint8)
+for row, path in enumerate(paths):
+    pixels[row] = PIL.Image.open(path).convert("RGB").resize((32, 32))
+"""
+LOAD = """
+import sys
+from bangforbuck.engine.data.loading import load_dataset
+load_dataset(sys.argv[1], ({side}, {side}))
+"""
+CASES = {
+    "Pillow loop": PILLOW_LOOP,
+    "first load": LOAD.format(side=32),
+    "again": LOAD.format(side=32),
+    "another size": LOAD.format(side=24),
+}
+
+
+def write_folder(root: Path, count: int, width: int, height: int) -> None:
+    random = np.random.default_rng(0)
+    grain = random.integers(0, 24, (height, width, 3), dtype=np.uint8)  # for realistic file sizes
+    for label in range(10):
+        (root / str(label)).mkdir(parents=True)
+    for index in range(count):
+        coarse = Image.fromarray(random.integers(0, 232, (6, 6, 3), dtype=np.uint8))
+        smooth = np.asarray(coarse.resize((width, height), Image.Resampling.BILINEAR))
+        Image.fromarray(smooth + grain).save(root / f"{index % 10}/{index}.jpg", quality=85)
+
+
+def measure(program: str, data: Path, cache: Path) -> tuple[float, float, float]:
+    """Return wall seconds, CPU seconds and peak megabytes."""
+    started = time.perf_counter()
+    environment = os.environ | {"BANGFORBUCK_CACHE": str(cache)}
+    process = subprocess.Popen([sys.executable, "-c", program, data], env=environment)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit("The measured program failed.")
+    megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, megabytes
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Time loading folders of JPEGs.")
+    parser.add_argument("--thumbnails", type=int, nargs="*", default=[60_000, 600_000])
+    parser.add_argument("--photos", type=int, nargs="*", default=[500])
+    options = parser.parse_args()
+    folders = [(count, 32, 32) for count in options.thumbnails]
+    folders += [(count, 4000, 3000) for count in options.photos]
+    for count, width, height in folders:
+        with tempfile.TemporaryDirectory() as scratch:
+            data, cache = Path(scratch, "data"), Path(scratch, "cache")
+            write_folder(data, count, width, height)
+            rows = [(case, *measure(program, data, cache)) for case, program in CASES.items()]
+        headers = [f"{count:,} at {height}×{width}", "Wall (s)", "CPU (s)", "Memory (MB)"]
+        print(tabulate(rows, headers, floatfmt=".1f"), end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
