@@ -1,0 +1,1 @@
+"""Self-contained pages, their plots, and the report that every run leaves."""
