@@ -19,9 +19,9 @@ from bangforbuck.engine.normalisation import measure_normalisation
 from bangforbuck.engine.observer import Observer
 from bangforbuck.engine.options import Data, Options
 from bangforbuck.engine.seen import NO_DIGESTS, Digests, read_splits, seen_digests, unseen
-from bangforbuck.engine.spec import Spec
+from bangforbuck.engine.spec import MAX_STEPS, Spec
 from bangforbuck.engine.spec_file import as_table, parse_spec, with_settings
-from bangforbuck.engine.training.sampling import steps_per_epoch
+from bangforbuck.engine.training.sampling import steps_per_epoch, total_steps
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,10 @@ def prepare(
     steps = options.steps or spec.train.steps
     if options.epochs:
         steps = max(1, round(options.epochs * steps_per_epoch(spec, dataset)))
-    model = fresh_model(spec.with_recipe(steps=steps), dataset, options.seed)
+    spec = spec.with_recipe(steps=steps)
+    if (length := total_steps(spec, dataset)) > MAX_STEPS:
+        raise UserError(f"{length:,} steps is over the limit of {MAX_STEPS:,}; shorten the run")
+    model = fresh_model(spec, dataset, options.seed)
     if init and parent:
         model = _starting_from(parent, model, init)
         departures.append(f"first weights from {init.resolve().name}")

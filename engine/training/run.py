@@ -33,7 +33,6 @@ from bangforbuck.engine.observer import Observer
 from bangforbuck.engine.options import Data, Options
 from bangforbuck.engine.result import Result, Training, read_result
 from bangforbuck.engine.seen import INHERITED, read_splits, split_digests, write_splits
-from bangforbuck.engine.spec import MAX_STEPS
 from bangforbuck.engine.spec_file import as_toml, read_spec
 from bangforbuck.engine.training.checkpoint import RunState, load_checkpoint, save_checkpoint
 from bangforbuck.engine.training.fitting import Diverged, Fit, Progress
@@ -82,8 +81,6 @@ def train(
         )
         model = replace(model, spec=model.spec.with_recipe(steps=steps))
     steps = total_steps(model.spec, dataset)
-    if steps > MAX_STEPS:
-        raise UserError(f"{steps:,} steps is over the limit of {MAX_STEPS:,}; use fewer epochs")
     if steps != (full := total_steps(model.spec.with_recipe(steps=base.train.steps), dataset)):
         departures.append(f"the schedule fitted into {steps:,} steps, not {full:,}")
     run = RunState(
