@@ -1,4 +1,4 @@
-"""Train, shrink and rank small image classifiers. Names load on first use, so importing is quick."""
+"""Train, shrink and rank small image classifiers. Names load on first use, to import quickly."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from bangforbuck.classifier import Prediction as Prediction
     from bangforbuck.classifier import load as load
     from bangforbuck.engine.errors import UserError as UserError
+    from bangforbuck.leaderboard.board import leaderboard as leaderboard
     from bangforbuck.runs import resume as resume
     from bangforbuck.runs import train as train
 

@@ -5,9 +5,7 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from bangforbuck.engine.report.text import visible
-
-MISSING = "–"
+from bangforbuck.engine.report.text import MISSING, visible
 
 
 def render(template: Path, **values: object) -> str:

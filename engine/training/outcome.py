@@ -15,6 +15,7 @@ from bangforbuck.engine.machine import describe_machine
 from bangforbuck.engine.metrics import is_imbalanced, score
 from bangforbuck.engine.model import Model
 from bangforbuck.engine.predictor import Predictor
+from bangforbuck.engine.report.run import write_report
 from bangforbuck.engine.result import DataRecord, Result, Score, Training, write_result
 from bangforbuck.engine.spec import Spec
 from bangforbuck.kernels.backend import Backend
@@ -84,6 +85,7 @@ def conclude(
         machine=describe_machine(backend),
         training=training,
     )
+    write_report(folder, result, model, dataset, probabilities)
     write_result(folder, result)
     return result
 
