@@ -14,7 +14,7 @@ STAGES = (Filters, BatchNorm, Add, Activate, MaxPool)
 
 @dataclass(frozen=True)
 class Fused:
-    """A convolution, its epilogue, or both: a chain of nodes whose inner maps nothing else reads."""
+    """A convolution, its epilogue, or both: a chain whose inner maps nothing else reads."""
 
     name: str  # of the last node
     source: str

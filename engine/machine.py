@@ -2,6 +2,7 @@
 
 import platform
 import re
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
@@ -34,5 +35,6 @@ def processor() -> str:
 def versions() -> dict[str, str]:
     found = {"python": platform.python_version()}
     for name in ("bangforbuck", "torch", "triton", "numpy"):
-        found |= {name: each.version for each in metadata.distributions(name=name)}
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
     return found

@@ -24,7 +24,7 @@ class Predictor:
     def __init__(
         self, model: Model, backend: Backend, views: str | None = None, one_pass: bool = True
     ) -> None:
-        """Where the network's geometry allows, one pass over the image gives every crop's output."""
+        """Where the geometry allows, one pass over the image gives every crop's output."""
         self.model = model
         self.backend = backend = replace(backend, dtype=torch.float32)
         self.network = Network(model.graph, backend, model.weights)

@@ -74,7 +74,7 @@ class Add(Layer, tag="add", frozen=True, kw_only=True):
 
 
 class Average(Layer, tag="average", frozen=True, kw_only=True):
-    """The last layer of several columns: each has its own loss, and their softmaxes are averaged."""
+    """Ends several columns: each has its own loss, and their softmaxes are averaged."""
 
     columns: Annotated[tuple[str, ...], Meta(min_length=1)]
 

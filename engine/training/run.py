@@ -114,7 +114,7 @@ def resume(
             return read_result(folder)
         raise UserError(f"{folder} holds no run to resume; start one with `engine train`")
     with locked(folder):
-        run, model, _ = load_checkpoint(folder)
+        run, _, _ = load_checkpoint(folder)
         location = run.spec.train.data
         if read_spec(folder / SPEC).with_recipe(data=location) != run.spec:
             raise UserError(

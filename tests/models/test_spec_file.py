@@ -1,3 +1,4 @@
+import re
 import tomllib
 
 import pytest
@@ -5,8 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bangforbuck.engine.errors import UserError
+from bangforbuck.engine.layers import LAYER_TYPES
+from bangforbuck.engine.spec import Augment, Input, Recipe, Source, Spec
 from bangforbuck.engine.spec_file import as_table, as_toml, parse_spec, with_settings
-from tests.commands import engine
+from tests.commands import ROOT, engine
 from tests.specs import EVERYTHING, SMALL, spec_of, write_spec
 
 
@@ -121,3 +124,11 @@ def test_any_wrong_value_gives_a_spec_or_a_message(data, value):
         assert ";" in str(error)  # the remedy follows the cause
     else:
         assert parse_spec(as_table(spec)) == spec
+
+
+def test_the_manual_has_a_working_example_and_every_key():
+    manual = (ROOT / "docs/models.md").read_text(encoding="utf-8")
+    assert len(spec_of(manual.split("```toml")[1].split("```")[0]).layers) == 6
+    tables = [Spec, Input, Augment, Recipe, Source, *LAYER_TYPES.values()]
+    keys = {key for table in tables for key in table.__struct_fields__} | set(LAYER_TYPES)
+    assert {key for key in keys if not re.search(rf"`\[?{key}\b", manual)} == set()
