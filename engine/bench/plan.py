@@ -31,7 +31,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     hardware: Hardware = Hardware()
     compile: CompileMode = "auto"
     clock: Clock = "wall"
-    seconds: float = 2.0  # of samples for each row, unless the fewest rounds take longer
+    seconds: float = 3.0  # of samples for each row, unless the fewest rounds take longer
     steps: int | None = None  # of a whole job
     data: Path | None = None
     settings: tuple[str, ...] = ()
