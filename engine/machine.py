@@ -1,25 +1,28 @@
 """A description of the hardware and software that a figure was measured on."""
 
+from __future__ import annotations
+
 import platform
 import re
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
-
-import torch
+from typing import TYPE_CHECKING
 
 from bangforbuck.engine.result import Machine
-from bangforbuck.kernels.backend import Backend
 
-PRECISIONS = {torch.bfloat16: "bf16", torch.float32: "fp32"}
+if TYPE_CHECKING:
+    from bangforbuck.kernels.backend import Backend
 
 
 def describe_machine(backend: Backend) -> Machine:
+    import torch
+
     on_gpu = backend.device.type == "cuda"
     return Machine(
         backend=backend.name,
         device=str(backend.device),
-        precision=PRECISIONS[backend.dtype],
+        precision="bf16" if backend.dtype == torch.bfloat16 else "fp32",
         hardware=torch.cuda.get_device_name(backend.device) if on_gpu else processor(),
         threads=torch.get_num_threads(),
         versions=versions(),
