@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Split = Literal["train", "val", "test"]
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
 Pixels = NDArray[np.uint8]  # (images, height, width, channels)
 Indices = NDArray[np.int64]
 

@@ -1,34 +1,37 @@
-"""Reading labels.csv, and matching its rows to pictures."""
+"""Reading a table of labels."""
 
 import csv
 import io
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
-from itertools import product
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from bangforbuck.engine.data.catalogue import Entry
-from bangforbuck.engine.data.dataset import Skipped, Split
-from bangforbuck.engine.data.names import class_key, split_named
+from bangforbuck.engine.data.dataset import Split
+from bangforbuck.engine.data.names import split_named
 from bangforbuck.engine.errors import UserError
-
-NAMES = ("labels.csv", "labels.tsv")
 
 # Headings without their spaces and punctuation. Where several are present, the first counts.
 _HEADINGS = {
     "file": (
         *("path", "filepath", "imagepath", "imgpath", "file", "filename", "imagefile"),
-        *("imagename", "image", "img", "photo", "picture", "imageid", "id", "name"),
+        *("imagename", "image", "img", "photo", "picture", "imageid", "imgid"),
+        *("imgname", "fname", "idcode", "id", "name"),
     ),
-    "label": ("label", "labels", "labelname", "class", "classname", "category", "target"),
-    "group": ("group", "groups", "groupid", "groupname"),
-    "split": ("split", "subset"),
+    "label": (
+        *("label", "labels", "labelname", "class", "classname", "category", "target"),
+        *("classid", "labelid", "categoryid", "diagnosis", "dx", "breed", "species"),
+    ),
+    "group": (
+        *("group", "groups", "groupid", "groupname", "patient", "patientid", "subjectid"),
+        *("signer", "signerid", "participant", "participantid", "personid", "lesionid"),
+    ),
+    "split": ("split", "subset", "partition"),
 }
 _MISSING = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "\\N"}
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 20
+_LONGEST_HEADER = 100_000
 
 
 class Row(NamedTuple):
@@ -37,6 +40,21 @@ class Row(NamedTuple):
     label: str | None  # None if the table has no such column
     group: str
     split: Split | None
+
+
+def has_labels(path: Path) -> bool:
+    """Whether the table's first lines show a column of files and one of labels."""
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            first, second = file.readline(_LONGEST_HEADER), file.readline(_LONGEST_HEADER)
+    except OSError:
+        return False
+    for delimiter in _DELIMITERS:
+        headings, cells = _cells(first, delimiter), _cells(second, delimiter)
+        columns = _columns(headings)
+        if "file" in columns and ("label" in columns or _marked(headings, cells, columns)):
+            return True
+    return False
 
 
 def read_rows(path: Path) -> list[Row]:
@@ -51,7 +69,7 @@ def read_rows(path: Path) -> list[Row]:
             raise UserError(f"{path} has two {role} columns. Remove one.")
     width = max(column for column, heading in enumerate(headings) if heading) + 1
     header = _plain(headings[:width])
-    rows = []
+    rows, marks = [], []
     for line, cells in _records(path, text, delimiter, start):
         if not any(cells) or _plain(cells[:width]) == header:  # joined tables repeat it
             continue
@@ -62,12 +80,18 @@ def read_rows(path: Path) -> list[Row]:
             )
         cells = ["" if cell in _MISSING else cell for cell in cells] + [""] * width
         values = {role: cells[column] for role, column in columns.items()}
+        if "label" not in columns:
+            marks.append(_marked(headings[:width], cells, columns))
         split = split_named(values["split"] or "train") if "split" in values else None
         if values.get("split") and not split:
             raise UserError(
                 f"{path}, line {line}: {values['split']!r} is no split. Write train, val or test."
             )
         rows.append(Row(line, values["file"], values.get("label"), values.get("group", ""), split))
+    if None not in marks and 2 * sum(map(bool, marks)) > len(rows):
+        rows = [_labelled(path, row, marked or []) for row, marked in zip(rows, marks, strict=True)]
+    elif len(columns) == 1:
+        raise _no_header(path)
     # pandas writes whole numbers as 1.0 once a column has a gap.
     if all(re.fullmatch(r"(-?\d+(\.0)?)?", row.label or "") for row in rows):
         return [row._replace(label=row.label and row.label.removesuffix(".0")) for row in rows]
@@ -76,23 +100,55 @@ def read_rows(path: Path) -> list[Row]:
 
 def _find_header(path: Path, text: str) -> tuple[str, int, list[str]]:
     """Return the delimiter, the number of lines before the first row, and the headings."""
-    lines = [line[:10_000] for line in text.split("\n", _TITLE_LINES)[:_TITLE_LINES]]
+    lines = [line[:_LONGEST_HEADER] for line in text.split("\n", _TITLE_LINES)[:_TITLE_LINES]]
     for number, line in enumerate(lines):
         for delimiter in _DELIMITERS:
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            cells = _cells(line, delimiter)
             columns = _columns(cells)
             if "file" in columns and len(columns) > 1:
-                return delimiter, number + 1, [cell.strip() for cell in cells]
+                return delimiter, number + 1, cells
     for delimiter in _DELIMITERS:
-        first = next(csv.reader(lines[:1], delimiter=delimiter))
+        first = _cells(lines[0], delimiter)
+        if len(first) > 2 and "file" in _columns(first):  # perhaps a column for each class
+            return delimiter, 1, first
         if len(first) == 2 and _columns(first) == {"file": 0}:  # such as id,breed
             return delimiter, 1, [first[0], "label"]
-        if len(first) == 2 and re.search(r"\.[A-Za-z]{3,4}$", first[0].strip()):
+        if len(first) == 2 and re.search(r"\.[A-Za-z]{3,4}$", first[0]):
             return delimiter, 0, ["file", "label"]
-    raise UserError(
+    raise _no_header(path)
+
+
+def _no_header(path: Path) -> UserError:
+    return UserError(
         f"{path} has no header that names its columns. "
         "Start it with the line file,label (and group or split, if you have them)."
     )
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    reader = csv.reader([line], delimiter=delimiter, skipinitialspace=True)
+    return [cell.strip() for cell in next(reader)]
+
+
+def _marked(headings: list[str], cells: list[str], columns: dict[str, int]) -> list[str] | None:
+    """The classes that a row marks with 1, or None if it has no cell of 0 or 1 for each class."""
+    marks = {
+        heading: cell.removesuffix(".0")
+        for column, (heading, cell) in enumerate(zip(headings, cells, strict=False))
+        if heading and column not in columns.values()
+    }
+    if len(marks) < 2 or not set(marks.values()) <= {"0", "1"}:
+        return None
+    return [heading for heading, mark in marks.items() if mark == "1"]
+
+
+def _labelled(path: Path, row: Row, marked: list[str]) -> Row:
+    if len(marked) > 1:
+        raise UserError(
+            f"{path}, line {row.line}: both {marked[0]} and {marked[1]} are marked. "
+            "Give each image one class."
+        )
+    return row._replace(label="".join(marked))
 
 
 def _plain(headings: list[str]) -> list[str]:
@@ -118,93 +174,3 @@ def _records(path: Path, text: str, delimiter: str, start: int) -> Iterator[tupl
             line = start + reader.line_num + 1
     except csv.Error as error:
         raise UserError(f"{path}, line {line}: {error}. Check the quotation marks.") from error
-
-
-def apply_table(
-    root: Path, table: str, placed: Mapping[str, Entry | Skipped]
-) -> dict[str, Entry | Skipped]:
-    """Return new places for the pictures in the table's folder, and its rows without a picture."""
-    prefix = table[: table.rfind("/") + 1]
-    scope = [path for path in placed if path.startswith(prefix)] or list(placed)
-    finder = _Finder(scope, prefix)
-    rows = read_rows(root / table)
-    listed: dict[str, Row] = {}
-    result: dict[str, Entry | Skipped] = {}
-    for row in rows:
-        where = f"{root / table}, line {row.line}"
-        matches = finder.find(row.file)
-        if len(matches) > 1:
-            raise UserError(
-                f"{where}: {row.file} could be {matches[0]} or {matches[1]}. Give its whole path."
-            )
-        if not matches:
-            reason = f"line {row.line} of {table} names no picture that is here"
-            result[f"/{table}/{row.line}"] = Skipped(row.file or table, reason)
-            continue
-        first = listed.setdefault(matches[0], row)
-        if first is not row and _meaning(first) != _meaning(row):
-            raise UserError(
-                f"{where} and line {first.line} disagree about {row.file}. Remove one of them."
-            )
-    if not listed:
-        example = f" (such as {rows[0].file})" if rows else ""
-        raise UserError(f"{root / table} names no picture that is here{example}. Check its rows.")
-    for path in scope:
-        if path in listed:
-            result[path] = _place(placed[path], listed[path], table)
-        elif rows[0].label is not None:
-            result[path] = Skipped(path, f"no label: it is not in {table}")
-    return result
-
-
-def _meaning(row: Row) -> tuple[object, ...]:
-    return class_key(row.label or ""), class_key(row.group), row.split
-
-
-def _place(by_folder: Entry | Skipped, row: Row, table: str) -> Entry | Skipped:
-    if row.label is None:
-        if isinstance(by_folder, Skipped):
-            return by_folder
-        return by_folder._replace(split=row.split or by_folder.split, group=row.group)
-    if not row.label:
-        return Skipped(by_folder.path, f"no label on line {row.line} of {table}")
-    folders = [name for name in by_folder.path.split("/")[-2::-1] if name != row.label]
-    split = row.split or next(filter(None, map(split_named, folders)), None)
-    return Entry(by_folder.path, row.label, split or "train", row.group)
-
-
-class _Finder:
-    """Finds pictures however a table writes them: Windows or absolute paths, bare names or ids."""
-
-    def __init__(self, paths: Sequence[str], prefix: str) -> None:
-        self.prefix, self.paths = prefix, dict.fromkeys(paths)
-
-    @cached_property
-    def index(self) -> dict[tuple[str | None, str], list[str]]:
-        """Paths by folder and name. None stands for any folder, and a slash starts an id."""
-        index: dict[tuple[str | None, str], list[str]] = {}
-        for path in self.paths:
-            folder, name = class_key(f"/{path}").split("/")[-2:]
-            stem = name.rpartition(".")[0] or name
-            # Spreadsheets drop the zeros that an id starts with.
-            number = (stem.lstrip("0") or "0") if stem.isdigit() else stem
-            for key in product((folder, None), {name, f"/{stem}", f"/{number}"}):
-                index.setdefault(key, []).append(path)
-        return index
-
-    def find(self, written: str) -> list[str]:
-        written = written.replace("\\", "/")
-        if self.prefix + written in self.paths:
-            return [self.prefix + written]
-        *folders, name = class_key(written).split("/")
-        folders = [folder for folder in reversed(folders) if folder not in ("", ".", "..")]
-        for key in product((folders[0], "") if folders else (None,), (name, f"/{name}")):
-            shared = {}
-            for path in self.index.get(key, []):
-                pairs = list(zip(class_key(path).split("/")[-2::-1], folders, strict=False))
-                if all(actual == given for actual, given in pairs):
-                    shared[path] = len(pairs)
-            if shared:
-                best = max(shared.values())
-                return [path for path, count in shared.items() if count == best]
-        return []

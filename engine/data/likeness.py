@@ -25,6 +25,7 @@ _UNIT = 1024  # the length of a signature
 _TREES = 6
 _LEAF = 256
 _CYCLES = 5  # the finest detail in a signature, across the picture
+SIGNATURE = 3 * (_CYCLES + 1) * (2 * _CYCLES + 1) + 8 * 8 + 3  # spectra, layout and mean colour
 _PLACE_WEIGHT = 0.15  # frames of a burst move a little; the same shape anywhere is another scene
 _FARTHEST_FRAME = 0.4  # from the next frame of its burst
 _SAME_LOOK = 0.06  # the most that saving again or resizing changes a thumbnail

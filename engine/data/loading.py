@@ -46,7 +46,7 @@ def dataset_from_arrays(
 
 
 def load_for_scoring(
-    data: str | Path,
+    data: str | Path | tuple[Iterable[Any], Iterable[Any]],
     size: Size,
     channels: int,
     progress: Progress | None = None,
@@ -54,9 +54,10 @@ def load_for_scoring(
 ) -> Dataset:
     """Draw nothing: "test" is the given test split, else the given val split, else every image.
 
-    `levels` are those of the data that trained the model.
+    `data` may be images and their labels. `levels` are those of the data that trained the model.
     """
-    return _load(catalogue_of(data), size, channels, None, progress, levels)
+    catalogue = catalogue_of_arrays(*data) if isinstance(data, tuple) else catalogue_of(data)
+    return _load(catalogue, size, channels, None, progress, levels)
 
 
 def describe(

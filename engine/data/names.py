@@ -8,15 +8,22 @@ from bangforbuck.engine.data.dataset import Split
 _NUMBER = re.compile(r"([0-9]{1,30})")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SPLIT_WORDS: dict[Split, str] = {
-    "train": "train(ing)?",
-    "val": "val|valid|validate|validation|dev",
-    "test": "test(ing)?|eval|evaluation|holdout",
+    "train": "train(ing)?|trn",
+    "val": "val|valid|validate|validating|validation|dev",
+    "test": "test(ing)?|tst|eval|evaluation|holdout",
 }
+
+
+def as_text(name: str) -> str:
+    """Spell out the bytes of a file name that are not UTF-8, so that any file can record it."""
+    return name.encode(errors="backslashreplace").decode().replace("\\udc", "\\x")
 
 
 def class_key(name: str) -> str:
     """Equal for spellings that differ in case, outer spaces or how accents are stored."""
-    return unicodedata.normalize("NFC", name.strip().casefold())
+    if name.isascii():
+        return name.strip().lower()
+    return unicodedata.normalize("NFC", as_text(name).strip().casefold())
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:
@@ -31,7 +38,10 @@ def split_named(name: str) -> Split | None:
     found = [
         split
         for split, pattern in _SPLIT_WORDS.items()
-        if any(re.fullmatch(f"({pattern})(set|data|images)?", word) for word in words)
+        if any(
+            re.fullmatch(f"({pattern})(set|data|dataset|images|imgs|labels)?", word)
+            for word in words
+        )
     ]
     if found == ["train", "val"]:
         return "train"

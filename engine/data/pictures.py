@@ -1,12 +1,12 @@
 """The one path from a file, PIL image or array to the pixels that a network sees.
 
-Exported prediction scripts reuse this source, so it needs only Pillow, numpy and pillow-heif.
+Exported prediction scripts reuse this source, so it needs only Pillow and numpy.
 """
 
 import io
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -44,9 +44,14 @@ def read_picture(
     samples, _ = decode(source, working_size(size))
     copy = working_copy(samples, working_size(size))
     if samples.dtype != np.uint8:
-        check_peak(float(samples.max()), levels)
+        check_peak(peak_of(samples), levels)
     pixels: NDArray[np.uint8] = finish(copy[None], size, channels, levels)[0]
     return pixels
+
+
+def peak_of(samples: Samples) -> float:
+    """65535 is white on any scale: hot pixels and burnt-in text have it in 12-bit pictures too."""
+    return float(samples.max(initial=0, where=samples != FULL_RANGE[1]))
 
 
 def check_peak(peak: float, levels: Levels) -> None:
@@ -129,20 +134,24 @@ def finish(copies: Samples, size: Size, channels: int, levels: Levels) -> NDArra
 
 
 @cache
-def _prepare_pillow() -> None:
-    import pillow_heif
+def _prepare_pillow() -> tuple[str, ...]:
+    """Return the formats to try."""
+    formats: tuple[str, ...] = tuple(name for name in _FORMATS if name != "HEIF")
+    with suppress(ImportError):  # an exported script works without it
+        import pillow_heif
 
-    pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+        pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+        formats = _FORMATS
     if Image.MAX_IMAGE_PIXELS:  # Pillow refuses twice this number
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2)
+    return formats
 
 
 def _open(file: BinaryIO) -> Image.Image:
     """Read the header alone. The format follows from the content, never from the name."""
-    _prepare_pillow()
     too_large = f"more than {MAX_PIXELS:,} pixels; scale it down"
     try:
-        image = Image.open(file, formats=_FORMATS)
+        image = Image.open(file, formats=_prepare_pillow())
     except UnidentifiedImageError:
         empty = file.seek(0, io.SEEK_END) == 0
         raise UnreadablePicture("empty file" if empty else "not a picture") from None

@@ -62,9 +62,15 @@ class Store:
         deep = self.records["range"][self.records["shape"][:, 3] > 1]
         if not len(deep):
             return pictures.FULL_RANGE
-        peak = float(deep.max())
+        floor, peak = float(deep[:, 0].min()), float(deep[:, 1].max())
+        if peak <= floor:  # only black and white
+            return min(0.0, floor), max(peak, pictures.FULL_RANGE[1])
         whites = [2.0**bits - 1 for bits in (8, 10, 12, 14, 16)]
-        return min(0.0, float(deep.min())), next((w for w in whites if w >= peak), peak)
+        black, white = min(0.0, floor), next((w for w in whites if w >= peak), peak)
+        # Thermal cameras use a narrow band far above zero, which would come out one flat grey.
+        if len(deep) == len(self.records) and peak - floor < (white - black) / 8:
+            return floor, peak
+        return black, white
 
     @cached_property
     def _offsets(self) -> Indices:
@@ -124,7 +130,10 @@ class Store:
                     else self._decode_again(readable, size, channels, levels, progress)
                 ):
                     file.write(chunk.tobytes())
-        return np.memmap(path, np.uint8, "c", shape=shape)
+        try:
+            return np.memmap(path, np.uint8, "c", shape=shape)  # torch wants to be able to write
+        except OSError:  # systems refuse a writable map that is larger than their memory
+            return np.memmap(path, np.uint8, "r", shape=shape)
 
     def remembered(self, name: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
         path = self.folder / f"{name}.npy"
@@ -158,6 +167,18 @@ class Store:
 @contextmanager
 def open_store(catalogue: Catalogue, progress: Progress | None) -> Iterator[Store]:
     """Decode whatever is new or changed. Other processes wait until the block ends."""
+    try:
+        with _open_store(catalogue, progress) as store:
+            yield store
+    except OSError as error:
+        raise UserError(
+            f"Cannot write the cache of decoded images ({error.filename}: {error.strerror}). "
+            "Free some space, or set BANGFORBUCK_CACHE to another folder."
+        ) from error
+
+
+@contextmanager
+def _open_store(catalogue: Catalogue, progress: Progress | None) -> Iterator[Store]:
     origin = f"{_FORMAT} {PIL.__version__} {catalogue.origin}"
     home = cache_folder("decoded") / f"{hash64(ascii(origin).encode()):016x}"
     keys = np.array(
@@ -247,7 +268,7 @@ def _decode(source: Source) -> Decoded:
         return str(error)
     digest = hash64(b"%d %d %d %d " % (*samples.shape, samples.itemsize) + samples.tobytes())
     copy = pictures.working_copy(samples)
-    extremes = (samples.min(), samples.max()) if samples.itemsize > 1 else (0, 0)
+    extremes = (samples.min(), pictures.peak_of(samples)) if samples.itemsize > 1 else (0, 0)
     middle = copy[len(copy) // 2, copy.shape[1] // 2].tolist()  # settles most colour pictures
     grey = len(middle) == 1 or (
         max(middle) - min(middle) <= _GREY_SPREAD

@@ -9,19 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bangforbuck.engine.data import likeness
+from bangforbuck.engine.data import relatives
 from bangforbuck.engine.data.catalogue import Catalogue, Entry
-from bangforbuck.engine.data.dataset import Indices, Skipped, Split, Survey
-from bangforbuck.engine.data.names import class_key, natural_key
+from bangforbuck.engine.data.dataset import SPLITS, Indices, Skipped, Split, Survey
+from bangforbuck.engine.data.names import as_text, class_key, natural_key
 from bangforbuck.engine.data.splitting import draw_splits
 from bangforbuck.engine.data.store import Store, hash64
-from bangforbuck.engine.data.workers import in_threads
 from bangforbuck.engine.errors import UserError
 
 MAX_CLASSES = 50_000
-SPLITS: tuple[Split, ...] = ("train", "val", "test")
 _TRAIN, _VAL, _TEST = range(3)
-_MOST_COPIES = 12  # more, all alike, come from a still camera and not from copying
+_FEWEST_DISPUTED = 8
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,8 @@ def name_classes(
     written |= {entry.label: None for entry in entries}
     spellings: dict[str, str] = {}
     for label in written:
-        spellings.setdefault(class_key(label), unicodedata.normalize("NFC", label.strip()))
+        spelling = unicodedata.normalize("NFC", as_text(label).strip())
+        spellings.setdefault(class_key(label), spelling)
     classes = sorted(spellings.values(), key=order.index if order else natural_key)
     if len(classes) < fewest:
         raise UserError(
@@ -76,10 +75,12 @@ def survey(catalogue: Catalogue, store: Store, shares: Shares | None) -> Survey:
     )
     digests = np.ascontiguousarray(store.records["digest"])
     paths = [entry.path for entry in entries]
+    _refuse_repeated_data(paths, digests, labels)
     given = np.array([SPLITS.index(entry.split) for entry in entries])
-    scenes, monotonous = _find_scenes(store, digests, labels)
-    keepers = _find_keepers(store, digests, labels, given, scenes)
-    scenes = _merge(scenes, [entry.group for entry in entries])
+    scenes, monotonous = relatives.find_scenes(store, digests, labels)
+    keepers = relatives.find_keepers(store, digests, labels, given, scenes)
+    turned = relatives.find_turned(store, digests, labels)
+    scenes = relatives.merge(scenes, turned, [entry.group for entry in entries])
     used = given == given[keepers]
     dropped = [
         Skipped(paths[row], f"a copy of the {SPLITS[given[other]]} image {paths[other]}")
@@ -127,53 +128,18 @@ def survey(catalogue: Catalogue, store: Store, shares: Shares | None) -> Survey:
     )
 
 
-def _find_scenes(
-    store: Store, digests: NDArray[np.uint64], labels: Indices
-) -> tuple[Indices, set[int]]:
+def _refuse_repeated_data(paths: list[str], digests: NDArray[np.uint64], labels: Indices) -> None:
+    """Two copies of a data set, side by side, would pass for two classes."""
     order = np.lexsort((labels, digests))
-    _, firsts, distinct = np.unique(digests[order], return_index=True, return_inverse=True)
-    rows = order[firsts]  # one for each distinct picture, in order of content
-
-    def link() -> NDArray[np.void]:
-        thumbnails = store.render(likeness.THUMBNAIL, 3, store.levels)
-        points = np.concatenate(list(in_threads(likeness.signatures, thumbnails)))[rows]
-        return likeness.spanning_links(points)
-
-    scenes, monotonous = likeness.scenes(store.remembered("links", link), labels[rows])
-    return scenes[distinct[np.argsort(order)]], monotonous
-
-
-def _find_keepers(
-    store: Store, digests: NDArray[np.uint64], labels: Indices, given: Indices, scenes: Indices
-) -> Indices:
-    """Return each picture's copy in the most held-out split, which may be the picture itself."""
-    by_split = np.argsort(given, kind="stable")
-    last = dict(zip(digests[by_split].tolist(), by_split.tolist(), strict=True))
-    keepers = np.array([last[digest] for digest in digests.tolist()])
-    # Copies that were resized or saved again lie in small scenes that span splits.
-    divided = np.bincount(np.unique(scenes * len(SPLITS) + given) // len(SPLITS)) > 1
-    suspects: dict[int, list[int]] = {}
-    for row in by_split[(divided & (np.bincount(scenes) <= _MOST_COPIES))[scenes[by_split]]]:
-        suspects.setdefault(scenes[row], []).append(row)
-    for rows in map(np.array, suspects.values()):
-        thumbnails = np.concatenate(list(store.render(likeness.THUMBNAIL, 3, store.levels, rows)))
-        for one, other in rows[np.argwhere(likeness.same_look(thumbnails))]:
-            if labels[one] == labels[other] and given[other] > given[keepers[one]]:
-                keepers[one] = other
-    return np.asarray(keepers[keepers])
-
-
-def _merge(scenes: Indices, named_groups: list[str]) -> Indices:
-    named = [row for row, name in enumerate(named_groups) if name]
-    if not named:
-        return scenes
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    first: dict[str, int] = {}
-    partners = [first.setdefault(class_key(named_groups[row]), row) for row in named]
-    graph = coo_array((np.ones(len(named)), (scenes[named], scenes[partners])), (len(scenes),) * 2)
-    return np.asarray(connected_components(graph, directed=False)[1], np.int64)[scenes]
+    same = np.diff(digests[order]) == 0
+    disputed = np.flatnonzero(same & (np.diff(labels[order]) != 0))
+    count = len(np.unique(digests[order[disputed]]))
+    if count >= _FEWEST_DISPUTED and 2 * count > len(order) - same.sum():
+        one, other = order[disputed[0] : disputed[0] + 2]
+        raise UserError(
+            f"Most pictures are in more than one class, such as {paths[one]} and {paths[other]}. "
+            "If the folder holds several copies of a data set, give one of them."
+        )
 
 
 def _require_training(name: str, classes: tuple[str, ...], labels: Indices) -> None:

@@ -15,12 +15,21 @@ MAX_FILES = 10_000_000
 
 _PICTURE_SUFFIXES = {"jpg", "jpeg", "jpe", "jfif", "png", "bmp", "gif", "webp", "tif", "tiff"}
 _PICTURE_SUFFIXES |= {"heic", "heif", "avif", "jp2", "pbm", "pgm", "ppm", "pnm", "qoi"}
-# These open as TIFF, but give only a preview or the undeveloped mosaic.
-_RAW_SUFFIXES = {"arw", "cr2", "dng", "nef", "orf", "pef", "rw2", "srw"}
+# Some raw files open as TIFF, but give only a preview or the undeveloped mosaic.
+_OTHER_KINDS = {
+    "a camera's raw file; export it as JPEG or PNG": "arw cr2 cr3 dng nef orf pef raf rw2 srw",
+    "a medical format; export it as 16-bit PNG or TIFF": "dcm dicom mha nii nrrd",
+    "a document; export its pages as PNG": "pdf",
+    "a video; export its frames": "3gp avi m4v mkv mov mp4 webm",
+    "an archive; unpack it": "7z rar tar tgz zip",
+}
+_REASONS = {suffix: why for why, suffixes in _OTHER_KINDS.items() for suffix in suffixes.split()}
 _CLUTTER_SUFFIXES = {"aae", "cache", "db", "ini", "ipynb", "json", "lnk", "log", "md", "py", "pyc"}
 _CLUTTER_SUFFIXES |= {"htm", "html", "toml", "txt", "url", "xml", "xmp", "yaml", "yml"}
 _CLUTTER_NAMES = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found", "icon\r"}
-_CLUTTER_NAMES |= {"system volume information"}
+_CLUTTER_NAMES |= {"system volume information", "node_modules", "#recycle"}
+# They mark runs and environments, which appear when people work inside their data folder.
+_WORK_FILES = {"checkpoint.safetensors", "weights.safetensors", "pyvenv.cfg"}
 _NOTE_NAMES = {"license", "licence", "readme"}
 
 
@@ -50,8 +59,8 @@ def _visit(folder: Path, prefix: str, above: tuple[Path, ...], listing: Listing)
         entries = sorted(scan, key=lambda entry: natural_key(entry.name))
     if len(listing.pictures) + len(listing.others) + len(entries) > MAX_FILES:
         raise UserError(f"{above[0]} holds more than {MAX_FILES:,} files. Use a part of it.")
-    if {"model.toml", "weights.safetensors"} <= {entry.name for entry in entries} and prefix:
-        return  # a training run that was started from inside the data folder
+    if prefix and any(entry.name in _WORK_FILES for entry in entries):
+        return
     for entry in entries:
         name, path = entry.name.lower(), prefix + entry.name
         if name.startswith((".", "~$")) or name in _CLUTTER_NAMES:
@@ -63,6 +72,8 @@ def _visit(folder: Path, prefix: str, above: tuple[Path, ...], listing: Listing)
                 target = Path(entry).resolve()
                 if any(parent.is_relative_to(target) for parent in above):
                     raise UnreadablePicture("a link back to a folder above it")
+                if entry.is_symlink() and target.parent == above[-1] and target.name[0] != ".":
+                    raise UnreadablePicture(f"a link to the same folder as {prefix}{target.name}")
                 if entry.is_symlink() and listing.linked.setdefault(target, path) != path:
                     raise UnreadablePicture(
                         f"a link to the same folder as {listing.linked[target]}"
@@ -72,8 +83,8 @@ def _visit(folder: Path, prefix: str, above: tuple[Path, ...], listing: Listing)
                 raise UnreadablePicture("not a regular file")
             elif suffix in ("csv", "tsv"):
                 listing.tables.append(path)
-            elif suffix in _RAW_SUFFIXES:
-                raise UnreadablePicture("a camera's raw file; export it as JPEG or PNG")
+            elif suffix in _REASONS:
+                raise UnreadablePicture(_REASONS[suffix])
             elif suffix not in _CLUTTER_SUFFIXES and name not in _NOTE_NAMES:
                 if suffix not in _PICTURE_SUFFIXES:
                     check_header(Path(entry))

@@ -89,6 +89,12 @@ def test_incomplete_idx_files_are_refused(tmp_path, suffix):
         describe(tmp_path)
 
 
+def test_an_archive_itself_can_be_the_data(tmp_path):
+    write_idx_files(tmp_path / "idx", ".gz")
+    for file in (write_cifar_archive(tmp_path / "c"), tmp_path / "idx/t10k-images-idx3-ubyte.gz"):
+        assert describe(file).fingerprint == describe(file.parent).fingerprint
+
+
 def test_a_cut_archive_and_pickles_are_refused(tmp_path):
     archive = write_cifar_archive(tmp_path)
     archive.write_bytes(archive.read_bytes()[:100_000])

@@ -1,4 +1,5 @@
 import os
+import shutil
 import unicodedata
 
 import pytest
@@ -16,7 +17,10 @@ from tests.data.folders import fill, labels_of, paths_in, reasons, save
         (["10", "2", "1"], ("1", "2", "10")),
         (["bus", "train", "test tube"], ("bus", "test tube", "train")),
         (["zip/photos/cat", "zip/photos/Dog"], ("cat", "Dog")),
-        (["cat/may", "cat/june", "train/may", "train/june"], ("cat", "train")),
+        ([f"{c}/{m}" for c in ("bus", "car", "train") for m in "ab"], ("bus", "car", "train")),
+        (["steam train", "bullet train"], ("bullet train", "steam train")),
+        (["valid/a", "valid/b", "invalid/a", "invalid/b"], ("invalid", "valid")),
+        (["mask", "no_mask"], ("mask", "no_mask")),
         (["train/cat", "train/dog"], ("cat", "dog")),
         (["<b>x", "=1+1", "[red]y"], ("<b>x", "=1+1", "[red]y")),
     ],
@@ -36,6 +40,8 @@ def test_class_folders(tmp_path, folders, classes):
         ("a/b/{split}/{name}/album", "train2017", "dev", "testset"),
         ("{split}/{split}/{name}", "seg_train", "seg_valid", "seg_test"),
         ("{name}/{split}", "train", "val", "test"),
+        ("{name}/{split}/album", "trn", "val", "tst"),
+        ("{split}/{name}", "learn", "validation", "test"),
     ],
 )
 def test_given_splits_are_honoured(tmp_path, pattern, train, val, test):
@@ -54,11 +60,60 @@ def test_a_class_spelled_two_ways_is_one(tmp_path):
     assert survey.class_counts("test").tolist() == [4, 4]
 
 
-@pytest.mark.parametrize("folder", ["test", "test/test", "test/images", "pred"])
+@pytest.mark.parametrize("folder", ["test", "test/test", "test/images", "pred", "unlabeled"])
 def test_unlabelled_pictures_are_reported(tmp_path, folder):
     survey = describe(fill(tmp_path, "train/a", "train/b", folder))
     assert (survey.classes, survey.drawn) == (("a", "b"), ("val", "test"))
     assert set(reasons(survey)) == {f"{folder}/{index}.png" for index in range(4)}
+
+
+@pytest.mark.parametrize(
+    "used, left, reason",
+    [
+        (["a", "b"], ["flowers/a", "flowers/b"], "flowers repeats the class folders"),
+        (["train/a", "train/b"], ["train/more/a", "train/more/b"], "more repeats the class"),
+        (["a", "b"], ["Unsorted"], "no label: it is in Unsorted"),
+        (["a/images", "b/images"], ["a/masks", "b/lung masks"], "a mask or annotation"),
+        (["images/a", "images/b"], ["segmentations/a", "segmentations/b"], "a mask or annotation"),
+        (["dataset/a", "dataset/b"], ["figures"], "outside dataset"),
+        (["x/x/train/a", "x/x/train/b", "x/x/valid/a"], ["test/test"], "outside x"),
+        (["train/a", "train/b", "test/a"], ["copy/train/a", "copy/train/b"], "outside the train"),
+    ],
+)
+def test_what_lies_beside_the_classes_is_no_class(tmp_path, used, left, reason):
+    survey = describe(fill(tmp_path, *used, *left))
+    assert survey.classes == ("a", "b")
+    assert {path.rpartition("/")[0] for path in labels_of(survey)} == set(used)
+    assert len(survey.skipped) == 4 * len(left)
+    assert all(reason in skipped.reason for skipped in survey.skipped)
+
+
+@pytest.mark.parametrize("training", [["a", "b"], ["data/a", "data/b"]])
+def test_a_test_folder_beside_the_classes_is_the_test_split(tmp_path, training):
+    survey = describe(fill(tmp_path, *training, "test/a", "test/b"))
+    assert (survey.classes, survey.drawn, survey.skipped) == (("a", "b"), ("val",), [])
+    assert {path.rpartition("/")[0] for path in paths_in(survey, "test")} == {"test/a", "test/b"}
+
+
+def test_masks_beside_their_pictures_are_reported(tmp_path):
+    save(fill(tmp_path, "a", "b"), "a/0_mask.png", "a/0_mask_1.png", "b/gas_mask.png")
+    assert reasons(describe(tmp_path)) == dict.fromkeys(
+        ["a/0_mask.png", "a/0_mask_1.png"], "a mask of a/0.png"
+    )
+
+
+def test_two_copies_of_a_data_set_are_not_two_classes(tmp_path):
+    shutil.copytree(fill(tmp_path / "one", "a", "b"), tmp_path / "two/one")
+    with pytest.raises(UserError, match="Most pictures are in more than one class"):
+        describe(tmp_path)
+
+
+def test_runs_and_environments_inside_the_data_are_no_classes(tmp_path):
+    fill(tmp_path, "a", "b", "runs/first", "venv/lib")
+    (tmp_path / "runs/first/checkpoint.safetensors").touch()
+    (tmp_path / "venv/pyvenv.cfg").touch()
+    survey = describe(tmp_path)
+    assert (survey.classes, survey.skipped) == (("a", "b"), [])
 
 
 def test_every_file_is_used_reported_or_clutter(tmp_path):
@@ -80,6 +135,7 @@ def test_links_pipes_and_undecodable_names(tmp_path):
     root = fill(tmp_path / "data", "a")
     (root / "b").symlink_to(fill(tmp_path, "elsewhere") / "elsewhere")
     (root / "c").symlink_to(tmp_path / "elsewhere")
+    (root / "latest").symlink_to("a")
     (root / "a/loop").symlink_to(tmp_path)
     (root / "a/gone.png").symlink_to(tmp_path / "gone")
     (root / "a/self.png").symlink_to(root / "a/self.png")
@@ -93,6 +149,7 @@ def test_links_pipes_and_undecodable_names(tmp_path):
         "a/loop": "a link back to a folder above it",
         "a/pipe.png": "not a regular file",
         "c": "a link to the same folder as b",
+        "latest": "a link to the same folder as a",
     }
 
 
@@ -104,7 +161,13 @@ def test_links_pipes_and_undecodable_names(tmp_path):
         (["."], "images, but no class folders and no labels file"),
         (["train", "test"], "images, but no class folders and no labels file"),
         (["train/cat", "train/dog", "test/cats"], "no training images of cats"),
-        (["train/cat", "train/dog", "extra"], "train could be the training split, or a class"),
+        (["train/cat", "train/dog", "extra"], "train could be a split, or a class beside extra"),
+        (["train/a", "train/b", "prueba/a", "prueba/b"], "train could be a split, or a class"),
+        (["learn/a", "learn/b", "test/a", "test/b"], "test could be a split, or a class"),
+        (
+            [f"{v}/{s}/{c}" for v in ("v1", "v2") for s in ("train", "test") for c in "ab"],
+            "v1 and v2 are each a data set",
+        ),
         (["a", "b/" * 33], "more than 32 folders deep"),
     ],
 )

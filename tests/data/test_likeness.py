@@ -76,6 +76,19 @@ def test_one_mislabelled_frame_does_not_break_a_burst():
     assert len(set(dataset_from_arrays(images, labels, (8, 8)).groups[:6])) == 1
 
 
+def test_mirrored_and_turned_copies_stay_with_their_original(tmp_path):
+    fill(tmp_path, "a", "b", each=30)
+    for path in list(tmp_path.glob("*/*.png")):
+        with Image.open(path) as image:
+            for turn in ("FLIP_LEFT_RIGHT", "ROTATE_90", "ROTATE_180"):
+                turned = image.transpose(Image.Transpose[turn])
+                turned.save(path.with_suffix(f".{turn}.jpg"), quality=90)
+    survey = describe(tmp_path)
+    originals = [path.partition(".")[0] for path in survey.paths]
+    assert len(set(zip(originals, survey.groups, strict=True))) <= 62
+    assert np.bincount(survey.groups).max() == 4
+
+
 def test_look_alike_digits_are_not_lumped():
     survey = describe("digits")
     sizes = np.bincount(survey.groups)

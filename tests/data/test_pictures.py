@@ -176,6 +176,34 @@ def test_twelve_bit_data_shares_one_scale(tmp_path):
         load_for_scoring(tmp_path / "all", SIZE, 1, levels=dataset.levels)
 
 
+def load_deep(root, *arrays):
+    for name, values in zip("ab", arrays, strict=True):
+        (root / name).mkdir()
+        Image.fromarray(values.astype(np.uint16)).save(root / name / "0.png")
+    return load_dataset(root, (80, 96))
+
+
+def test_a_hot_pixel_does_not_darken_twelve_bit_data(tmp_path):
+    plain = (LEVELS / 255 * 4095).round()
+    hot = plain[::-1].copy()
+    hot[0, 0] = 65535
+    dataset = load_deep(tmp_path, plain, hot)
+    assert np.array_equal(dataset.pixels[0, :, :, 0], LEVELS)
+    predicted = read_picture(tmp_path / "b/0.png", (80, 96), 1, dataset.levels)
+    assert np.array_equal(predicted, dataset.pixels[1])
+
+
+def test_a_narrow_band_of_deep_values_keeps_its_contrast(tmp_path):
+    dataset = load_deep(tmp_path, 29_000 + LEVELS * 2.0, 29_500 + LEVELS * 2.0)
+    assert np.ptp(dataset.pixels[0]) > 100
+    assert dataset.pixels[1].mean() > dataset.pixels[0].mean() + 100
+
+
+def test_deep_black_and_white_stays_so(tmp_path):
+    dataset = load_deep(tmp_path, (LEVELS > 99) * 65535, (LEVELS > 150) * 65535)
+    assert dataset.levels == (0, 65535)
+
+
 def test_channels_follow_the_content_and_not_the_file_type(tmp_path):
     for name, suffix in (("a", "jpg"), ("b", "webp")):
         (tmp_path / name).mkdir()

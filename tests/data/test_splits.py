@@ -1,3 +1,4 @@
+import hashlib
 import shutil
 
 import numpy as np
@@ -26,6 +27,30 @@ def draw(labels, groups=None, val=0.15, test=0.15):
 def test_digits_keeps_the_identity_that_saved_models_record():
     survey = describe("digits")
     assert (survey.fingerprint, survey.test_fingerprint) == ("7e7b055173e6afc7", "97cbcfeec2c9467d")
+
+
+def test_files_keep_the_identity_that_saved_models_record(tmp_path):
+    """Failing here means that earlier models no longer know their data, or get other inputs."""
+    for index in range(24):
+        noise = b"".join(hashlib.sha256(b"%d %d" % (index, at)).digest() for at in range(2100))
+        values = np.frombuffer(noise, np.uint8).reshape(140, 160, 3)
+        forms = [values, values[:20, :30], values[:28, :28, 0], values[:9, :9, 0] * np.uint16(16)]
+        folder = tmp_path / ("Café", "tea", "猫")[index % 3]
+        folder.mkdir(exist_ok=True)
+        Image.fromarray(forms[index % 4]).save(folder / f"{index:02}.png")
+    dataset = load_dataset(tmp_path, (12, 16))
+    found = {
+        "digests": [f"{digest:016x}" for digest in dataset.digests[:4]],
+        "fingerprints": [dataset.fingerprint, dataset.test_fingerprint],
+        "held out": [dataset.splits["val"].tolist(), dataset.splits["test"].tolist()],
+        "pixels": hashlib.sha256(dataset.pixels.tobytes()).hexdigest()[:16],
+    }
+    assert found == {
+        "digests": ["05d9f61f905205cb", "5f58e8c3832a03c2", "6e4ca9afb132a3e7", "103d59a825e39cbc"],
+        "fingerprints": ["739bd9e40f52461c", "73b94a7f761a99b1"],
+        "held out": [[11, 4, 18], [0, 19, 14]],
+        "pixels": "f4cd5c64a630503f",
+    }
 
 
 def test_the_same_pictures_are_the_same_data_in_any_form(tmp_path):

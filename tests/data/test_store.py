@@ -1,3 +1,4 @@
+import errno
 import os
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ from bangforbuck.engine.data.loading import load_dataset
 from bangforbuck.engine.data.reading import read_pictures
 from bangforbuck.engine.errors import UserError
 from bangforbuck.engine.files import cache_folder
+from tests.commands import finish, start_python
 from tests.data.fixtures import picture
 from tests.data.folders import fill, reasons
 
@@ -101,6 +103,34 @@ def test_data_too_large_for_the_disk_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     with pytest.raises(UserError, match="BANGFORBUCK_CACHE"):
         load_dataset(fill(tmp_path, "a", "b"), (8, 8))
+
+
+def test_a_cache_that_fills_up_says_so_and_recovers(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    fill(tmp_path, "a", "b")
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        with pytest.raises(UserError, match=r"No space left.*BANGFORBUCK_CACHE"):
+            load_dataset(tmp_path, (8, 8))
+    assert not list(cache_folder("decoded").glob("*/*/*"))
+    assert len(load_dataset(tmp_path, (8, 8)).pixels) == 8
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limit on writable maps")
+def test_pixels_larger_than_memory_can_be_mapped(tmp_path):
+    program = (
+        "import resource, sys\n"
+        "from bangforbuck.engine.data.loading import load_dataset\n"
+        "load_dataset(sys.argv[1], (128, 128))\n"
+        "used = int(open('/proc/self/statm').read().split()[5]) * resource.getpagesize()\n"
+        "resource.setrlimit(resource.RLIMIT_DATA, (used + 2**23, -1))\n"
+        "pixels = load_dataset(sys.argv[1], (128, 128)).pixels\n"
+        "print(len(pixels), pixels.mode, pixels[-1].any())\n"
+    )
+    done = finish(start_python("-c", program, fill(tmp_path, "a", "b", each=200)))
+    assert (done.out.split(), done.err) == (["400", "r", "True"], "")
 
 
 def test_loads_at_once_share_one_decoding(tmp_path, decoded):
