@@ -2,29 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
-from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bangforbuck.engine.data.reading import find_pictures, read_pictures
+from bangforbuck.engine.counts import count
+from bangforbuck.engine.data.reading import read_pictures
 from bangforbuck.engine.errors import UserError
-from bangforbuck.engine.evaluation import Evaluation, evaluate, rows_to_score
-from bangforbuck.engine.model import load_model
+from bangforbuck.engine.evaluation import Evaluation, evaluate, seen_by
+from bangforbuck.engine.export.extras import require
+from bangforbuck.engine.export.metadata import ENTRY_FILE
+from bangforbuck.engine.export.preprocessing import Colours, Layout, Numbers, Preprocessing
+from bangforbuck.engine.folder import SPEC
+from bangforbuck.engine.model import Model, load_model
 from bangforbuck.engine.observer import Observer
-from bangforbuck.engine.options import BackendName, Hardware
+from bangforbuck.engine.options import BackendName, Data, Hardware
 from bangforbuck.engine.result import Result, read_result
+from bangforbuck.inputs import pictures_in
 from bangforbuck.progress import Reporter, reporting
 from bangforbuck.zoo import find_model
 
 if TYPE_CHECKING:
-    from bangforbuck.engine.data.dataset import Indices, Pixels
-    from bangforbuck.engine.data.pictures import Source
+    from bangforbuck.engine.data.dataset import Dataset, Indices, Pixels
+    from bangforbuck.engine.data.pictures import Levels, Size
+    from bangforbuck.engine.export.report import Export
     from bangforbuck.engine.metrics import Probabilities
     from bangforbuck.engine.predictor import Predictor
     from bangforbuck.engine.torch_module import TorchNetwork
@@ -45,64 +51,108 @@ class Prediction:
 
 
 class Classifier:
-    """A trained model folder."""
+    """A trained model. `size` and `channels` are those that it brings every picture to."""
+
+    classes: tuple[str, ...]
+    size: Size
+    channels: int
+    _levels: Levels
 
     def __init__(self, path: Path, hardware: Hardware | None = None) -> None:
         self.path = path
-        self.model = load_model(path)
+        self.classes, frame = self.model.classes, self.model.spec.input
+        self.size, self.channels = frame.size, frame.channels
+        self._levels = self.model.normalisation.levels
         self._hardware = hardware or Hardware()
         self._predictor: Predictor | None = None
 
     def __repr__(self) -> str:
         return f"Classifier({str(self.path)!r})"
 
-    @property
-    def classes(self) -> tuple[str, ...]:
-        return self.model.classes
+    @cached_property
+    def model(self) -> Model:
+        return load_model(self.path)
 
     @cached_property
     def result(self) -> Result:
         return read_result(self.path)
 
-    def predict(self, images: Any) -> list[Prediction]:
+    @property
+    def parameters(self) -> int:
+        """How many numbers the deployed network stores."""
+        return count(self.model.graph).parameters
+
+    def predict(self, images: object) -> list[Prediction]:
         """One prediction for each picture in a path, folder, PIL image, array, tensor or list."""
-        sources = list(_sources(images))
-        frame, levels = self.model.spec.input, self.model.normalisation.levels
-        read = zip(sources, read_pictures(sources, frame.size, frame.channels, levels), strict=True)
+        sources = list(pictures_in(images, self.channels, self._levels))
+        outcomes = read_pictures(sources, self.size, self.channels, self._levels)
+        read = zip(sources, outcomes, strict=True)
         predictions = []
         while chunk := list(islice(read, PICTURES_AT_A_TIME)):
             readable = [pixels for _, pixels in chunk if not isinstance(pixels, UserError)]
-            rows = iter(self.probabilities(np.stack(readable)) if readable else ())
+            found = self.probabilities(np.stack(readable)) if readable else np.zeros((0, 1), "f")
+            rows = zip(found, found.argmax(1).tolist(), found.max(1).tolist(), strict=True)
             for source, pixels in chunk:
                 path = str(source) if isinstance(source, Path) else None
                 if isinstance(pixels, UserError):
                     predictions.append(Prediction(path, error=str(pixels)))
                     continue
-                row = next(rows)
-                label = self.classes[row.argmax()]
-                predictions.append(Prediction(path, label, float(row.max()), probabilities=row))
+                row, best, confidence = next(rows)
+                predictions.append(Prediction(path, self.classes[best], confidence, None, row))
         return predictions
 
     def evaluate(
-        self, data: str | Path | None = None, *, progress: bool | Observer = True
+        self,
+        data: Data | None = None,
+        *,
+        out: str | Path | None = None,
+        progress: bool | Observer = True,
     ) -> Evaluation:
-        """Score the data's test split, or without one every image that the model has not seen."""
-        from bangforbuck.engine.data.loading import load_for_scoring
+        """Score the data's test split, or without one every image that the model has not seen.
+
+        For an ONNX file, `out` is a new folder to write for the leaderboard.
+        """
         from bangforbuck.engine.training.preparation import data_of
 
-        spec, levels = self.model.spec, self.model.normalisation.levels
-        data = data_of(spec, self.path) if data is None else data
+        if out is not None:
+            raise UserError(f"--out is for ONNX files; the leaderboard ranks {self.path} as it is")
+        seen = seen_by(self.path)
         with reporting(progress) as observer:
-            dataset = load_for_scoring(
-                data, spec.input.size, spec.input.channels, observer.reading, levels
-            )
-        rows, seen = rows_to_score(self.path, dataset)
-        return evaluate(
-            self.classes, lambda rows: self.probabilities(dataset.pixels, rows), dataset, rows, seen
-        )
+            data = data_of(self.model.spec, self.path) if data is None else data
+            dataset = self._load(data, observer)
+        return evaluate(self.classes, self.parameters, seen, dataset, self.probabilities)
+
+    def export(
+        self,
+        out: str | Path,
+        *,
+        int8: bool = False,
+        data: Data | None = None,
+        progress: bool | Observer = True,
+    ) -> Export:
+        """Write a new .onnx or .c file, once it has been run and compared with the engine.
+
+        `int8` calibrates on the training images. Give `data` if they have moved, or were arrays.
+        """
+        require("onnx", "onnxruntime")
+        from bangforbuck.engine.export.exporting import export
+
+        with reporting(progress) as observer:
+            out = Path(out).expanduser()
+            return export(self.model, self.path, out, int8, data, self.probabilities, observer)
 
     def probabilities(self, pixels: Pixels, rows: Indices | None = None) -> Probabilities:
         """For uint8 (images, height, width, channels) that is already at the model's size."""
+        wanted = (*self.size, self.channels)
+        if not isinstance(pixels, np.ndarray) or (pixels.dtype, pixels.shape[1:]) != ("u1", wanted):
+            raise UserError(f"give a stack of uint8 arrays of {wanted}; `predict` takes any others")
+        return self._probabilities(pixels, rows)
+
+    def to_torch(self) -> TorchNetwork:
+        """A plain module from normalised crops (batch, channels, height, width) to logits."""
+        return self.model.to_torch()
+
+    def _probabilities(self, pixels: Pixels, rows: Indices | None) -> Probabilities:
         from bangforbuck.engine.backends import on_backend
         from bangforbuck.engine.predictor import Predictor
 
@@ -113,28 +163,47 @@ class Classifier:
 
         return on_backend(self._hardware, work, lambda line: Reporter().tell(line))
 
-    def to_torch(self) -> TorchNetwork:
-        """A plain module from normalised crops (batch, channels, height, width) to logits."""
-        return self.model.to_torch()
+    def _load(self, data: Data, observer: Observer) -> Dataset:
+        from bangforbuck.engine.data.loading import load_for_scoring
+
+        return load_for_scoring(data, self.size, self.channels, observer.reading, self._levels)
 
 
-def load(model: str | Path, *, backend: BackendName = "auto", device: str = "auto") -> Classifier:
-    """Open a trained model folder, or `zoo/NAME`."""
-    return Classifier(find_model(model), Hardware(backend=backend, device=device))
+def load(
+    model: str | Path,
+    *,
+    backend: BackendName = "auto",
+    device: str = "auto",
+    labels: str | Path | Sequence[str] | None = None,
+    white: float | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    colours: Colours | None = None,
+    size: str | tuple[int, int] | None = None,
+    layout: Layout | None = None,
+) -> Classifier:
+    """Open a trained model folder, `zoo/NAME`, or an ONNX file.
 
+    The options from `labels` on describe an ONNX file that was made elsewhere, and whose input is
+    (pixel · white / 255 − mean) / std. An error names those that the file needs.
+    """
+    path = Path(model).expanduser()
+    given = Preprocessing(
+        labels=labels, white=white, mean=mean, std=std, colours=colours, size=size, layout=layout
+    )
+    if (path / ENTRY_FILE).is_file() and not (path / SPEC).exists():
+        path /= ENTRY_FILE
+    if path.suffix.lower() != ".onnx" or path.is_dir():
+        if given.says_anything:
+            raise UserError(f"{path} is not an ONNX file; leave out the options that describe one")
+        return Classifier(find_model(model), Hardware(backend=backend, device=device))
+    if not path.is_file():
+        raise UserError(
+            f"there is no file {path}; check the path, or write it with `engine export`"
+        )
+    if backend != "auto" or device not in ("auto", "cpu"):
+        raise UserError("onnxruntime runs ONNX files on the CPU; leave out --backend and --device")
+    require("onnxruntime", "onnx")
+    from bangforbuck.onnx_classifier import OnnxClassifier
 
-def _sources(images: Any) -> Iterator[Source]:
-    if isinstance(images, str | PathLike):
-        yield from find_pictures([Path(images)])
-    elif hasattr(images, "detach"):
-        tensor = images.detach().cpu()
-        yield from _sources((tensor.float() if tensor.is_floating_point() else tensor).numpy())
-    elif isinstance(images, np.ndarray) and images.dtype.kind not in "OUS":
-        colour_axes = {1, 3, 4} & {*images.shape[:1], *images.shape[-1:]}
-        is_stack = images.ndim == 4 or (images.ndim == 3 and not colour_axes)
-        yield from images if is_stack else [images]
-    elif isinstance(images, Iterable):
-        for each in images:
-            yield from _sources(each)
-    else:
-        yield images
+    return OnnxClassifier(path, given)

@@ -8,6 +8,14 @@ from bangforbuck.engine.initial import Arrays
 from bangforbuck.engine.layers.elementwise import Average
 
 
+def engine_view(module: nn.Module, role: str, shape: tuple[int, ...]) -> torch.Tensor:
+    """A module's tensor, with its axes in the order of the engine's `shape`."""
+    tensor: torch.Tensor = getattr(module, role)
+    if len(shape) == 4:
+        return tensor.view(shape[0], shape[3], *shape[1:3]).permute(0, 2, 3, 1)
+    return tensor
+
+
 class TorchNetwork(nn.Module):
     """From normalised crops (batch, channels, height, width) to logits (batch, classes)."""
 
@@ -35,10 +43,7 @@ class TorchNetwork(nn.Module):
         views = {}
         for name, shape in self._shapes.items():
             node, _, role = name.rpartition(".")
-            tensor = getattr(self.layers[self.names.index(node)], role)
-            if len(shape) == 4:
-                tensor = tensor.view(shape[0], shape[3], *shape[1:3]).permute(0, 2, 3, 1)
-            views[name] = tensor
+            views[name] = engine_view(self.layers[self.names.index(node)], role, shape)
         return views
 
     def columns(self, x: torch.Tensor) -> list[torch.Tensor]:

@@ -1,0 +1,72 @@
+"""int8 by onnxruntime's static quantiser: a scale for each filter, and one for each map."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import onnx
+from onnxruntime import quantization
+
+from bangforbuck.engine.data.dataset import Pixels
+from bangforbuck.engine.export.conversion import PIXELS
+
+# Normalisation and softmax stay in floats, as do the operators that have no int8 form.
+QUANTISED = ["Conv", "Gemm", "Relu", "MaxPool", "GlobalAveragePool", "Add", "Reshape"]
+BATCH = 8
+
+
+class _Batches(quantization.CalibrationDataReader):  # type: ignore[misc]
+    def __init__(self, pixels: Pixels) -> None:
+        self._batches = (pixels[start : start + BATCH] for start in range(0, len(pixels), BATCH))
+
+    def get_next(self) -> dict[str, Pixels] | None:
+        return next(({PIXELS: batch} for batch in self._batches), None)
+
+
+def quantise(proto: onnx.ModelProto, pixels: Pixels, integer_operators: bool) -> onnx.ModelProto:
+    """Runtimes expect floating operators between QuantizeLinear and DequantizeLinear, and fuse
+    them. A converter to C fuses nothing, and needs the `integer_operators` spelled out.
+    """
+    # x86 processors without VNNI saturate sums of full signed weights, and would answer otherwise
+    # than the rest. Unsigned ones are safe, but runtimes at large want signed: those get 7 bits.
+    formats, types = quantization.QuantFormat, quantization.QuantType
+    kind = types.QUInt8 if integer_operators else types.QInt8
+    constants = {tensor.name for tensor in proto.graph.initializer}
+    shifts = [n.name for n in proto.graph.node if n.op_type == "Add" and constants & {*n.input}]
+    with TemporaryDirectory() as scratch, _quiet():
+        source, target = Path(scratch, "float.onnx"), Path(scratch, "int8.onnx")
+        onnx.save(proto, source)
+        quantization.quantize_static(
+            source,
+            target,
+            _Batches(pixels),
+            quant_format=formats.QOperator if integer_operators else formats.QDQ,
+            op_types_to_quantize=QUANTISED,
+            nodes_to_exclude=shifts,
+            per_channel=True,
+            activation_type=kind,
+            weight_type=kind,
+            reduce_range=not integer_operators,
+            extra_options={"WeightSymmetric": True},
+            calibration_providers=["CPUExecutionProvider"],
+        )
+        quantised = onnx.load(target)
+    del quantised.graph.value_info[:]  # inferred shapes, which can outweigh a small model's weights
+    onnx.helper.set_model_props(quantised, {p.key: p.value for p in proto.metadata_props})
+    return quantised
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The quantiser gives its general advice to the root logger."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    guard = logging.NullHandler()  # or `logging.warning` would configure the caller's logging
+    logging.root.addHandler(guard)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(guard)
+        logging.disable(before)
