@@ -14,6 +14,7 @@ from bangforbuck.leaderboard import tables
 from bangforbuck.leaderboard.board import Leaderboard
 from bangforbuck.leaderboard.choices import Format
 from bangforbuck.leaderboard.ranking import Ranking
+from bangforbuck.leaderboard.records import labelled
 from bangforbuck.leaderboard.rows import Row
 from bangforbuck.leaderboard.tables import Table
 
@@ -34,7 +35,7 @@ def sections(board: Leaderboard) -> Iterator[Section]:
     for ranking in board.rankings:
         both = [tables.ranking_table(ranking, board.by), tables.tier_table(ranking)]
         filled = [table for table in both if table.cells]
-        yield Section(ranking.dataset, tables.caption(ranking), filled, ranking)
+        yield Section(labelled(ranking.dataset), tables.caption(ranking), filled, ranking)
     if board.reported:
         caption = "These figures were not measured here, so they have no rank."
         yield Section("Reported by sources", caption, [tables.reported_table(board)])

@@ -7,10 +7,8 @@ from markupsafe import Markup
 from bangforbuck.engine.report.chart import GREY, ORANGE, Style
 from bangforbuck.engine.report.frontier import Dot, frontier_plot
 from bangforbuck.leaderboard.ranking import Ranking
+from bangforbuck.leaderboard.records import labelled
 from bangforbuck.leaderboard.rows import Row
-
-REPORTED = Style("reported", GREY, "ring", radius=3.5)
-RECORD = Style("published record", ORANGE, "diamond", radius=5.5)
 
 
 def ranking_plot(
@@ -18,27 +16,28 @@ def ranking_plot(
 ) -> Markup:
     """Nothing, where no model has a rank."""
     dots = [
-        Dot(row.name.removeprefix("zoo/"), row.parameters, row.accuracy, row.interval)
+        Dot(row.name, row.parameters, row.accuracy, row.interval)
         for row in ranking.rows
         if row.rank and row.accuracy
     ]
     if not dots:
         return Markup()
+    # The legend names the original, since the ranking may be of a copy.
+    source = Style(f"reported on {ranking.standard}", GREY, "ring", radius=3.5)
+    holder = Style(f"record on {ranking.standard}", ORANGE, "diamond", radius=5.5)
     quoted = [
         Dot(
             f"record at {record.accuracy * 100:g}%",
             record.trainable,
             record.accuracy,
-            quoted=RECORD,
+            quoted=holder,
         )
         for _, _, record in ranking.tiers
         if record
     ] + [
-        Dot(row.paths[0].removeprefix("zoo/"), row.parameters, row.accuracy, quoted=REPORTED)
+        Dot(row.paths[0], row.parameters, row.accuracy, quoted=source)
         for row in reported
         if row.dataset == ranking.standard and row.accuracy
     ]
-    title = f"Test accuracy on {ranking.dataset}"
-    if quoted and ranking.standard != ranking.dataset:
-        title += f" (published figures: on {ranking.standard})"
+    title = f"Test accuracy on {labelled(ranking.dataset)}"
     return frontier_plot(dots + quoted, title, width, height)

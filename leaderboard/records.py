@@ -35,8 +35,17 @@ RECORDS = {
 def standard_name(result: Result) -> str | None:
     """The standard data set that this one is, or by its name and test split is a copy of."""
     data = result.data
-    named = _NAME.fullmatch(re.sub(r"[-_. ]", "", data.name.lower()))
+    named = _parse(data.name)
     sized = (data.classes, result.test.total) == (STANDARD_CLASSES, STANDARD_TEST_IMAGES)
     if not named or not sized or "test" in data.drawn:
         return None
     return named[1].replace("fashion", "fashion-")
+
+
+def labelled(dataset: str) -> str:
+    named = _parse(dataset)
+    return f"{dataset} (lossy copy)" if named and named[2] in ("jpg", "jpeg") else dataset
+
+
+def _parse(dataset: str) -> re.Match[str] | None:
+    return _NAME.fullmatch(re.sub(r"[-_. ]", "", dataset.lower()))

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from math import log10, sqrt
+from pathlib import PurePath
 from statistics import median
 from typing import Literal, NamedTuple
 
@@ -12,6 +13,9 @@ from bangforbuck.engine.counts import count
 from bangforbuck.engine.graph import Graph
 from bangforbuck.engine.result import Result
 from bangforbuck.leaderboard.finding import Found
+
+# Other data is no other recipe, and a row names its data anyway.
+FOLLOWING_THE_DATA = ("data = ", "classes = ", "input.channels = ")
 
 
 class Row(Struct, kw_only=True):
@@ -124,9 +128,16 @@ def _merged(family: Sequence[Run]) -> Row:
         balanced_accuracy=median(test.balanced_accuracy for test in tests),
         runs=len(tests),
         spread=(min(accuracies), max(accuracies)) if len(tests) > 1 else None,
-        # Other data is no other recipe, and the row names its data anyway.
-        departures=tuple(line for line in departures if not line.startswith("data = ")),
+        departures=tuple(line for line in departures if not line.startswith(FOLLOWING_THE_DATA)),
         note="" if first.training else "trained elsewhere",
         test_fingerprint=first.data.test_fingerprint,
-        paths=tuple(run.name for run in family),
+        paths=_outermost([run.name for run in family]),
     )
+
+
+def _outermost(names: Sequence[str]) -> tuple[str, ...]:
+    """A search's folder holds its chosen model twice: as itself, and among its frontier."""
+    if len(names) == 1:
+        return tuple(names)
+    folders = set(map(PurePath, names))
+    return tuple(name for name in names if folders.isdisjoint(PurePath(name).parents))

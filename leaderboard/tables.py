@@ -69,6 +69,7 @@ def remarks(row: Row) -> str:
     parts = [
         "Pareto" if row.pareto else "",
         f"median of {row.runs} runs, {percent_range(row.spread)}" if row.spread else "",
+        f"in {len(row.paths)} folders" if len(row.paths) > max(row.runs, 1) else "",
         alteration(row),
         row.note,
     ]
@@ -149,7 +150,7 @@ def caption(ranking: Ranking) -> str:
         f"the commonest class is {ranking.majority_share:.1%} of them."
     )
     if ranking.standard and ranking.standard != ranking.dataset:
-        text += f" Published figures are for the original {ranking.standard}, not for this copy."
+        text += f" Published figures are for the original {ranking.standard}; a copy may differ."
     return text
 
 
@@ -157,5 +158,5 @@ def key(by: Metric) -> str:
     return (
         f"Ranked by {MEANINGS[by]}. Bang for buck is percentage points of accuracy per 1,000 "
         "parameters. MACs are the multiply-accumulates of one prediction. Latency is from each "
-        "run's own machine. Pareto: no other model is as small and as accurate."
+        "run's own machine. Pareto: every other model is larger or less accurate."
     )

@@ -1,7 +1,7 @@
 """Round ranges and ticks for a chart's axes."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, floor, log10
 
 MOST_INTERVALS = 7
@@ -21,6 +21,10 @@ class Axis:
             return log10(value / self.low) / log10(self.high / self.low)
         return (value - self.low) / (self.high - self.low)
 
+    def ending_at(self, high: float) -> "Axis":
+        ticks = {tick: label for tick, label in self.ticks.items() if tick <= high * 1.001}
+        return replace(self, high=high, ticks=ticks)
+
 
 def linear_axis(title: str, values: Collection[float], percent: bool = False) -> Axis:
     """For values that are not negative. With `percent` they are fractions, and it ends by 100%."""
@@ -39,7 +43,8 @@ def linear_axis(title: str, values: Collection[float], percent: bool = False) ->
 
 def log_axis(title: str, counts: Collection[float]) -> Axis:
     """For counts of 1 or more."""
-    low, high = min(counts) / 1.6, max(counts) * 1.6
+    margin = 1.6 if max(counts) > 4 * min(counts) else 3  # so that there are several ticks
+    low, high = min(counts) / margin, max(counts) * margin
     factors = (1, 2, 5) if high / low < 1000 else (1,)
     ticks = [factor * 10**power for power in range(ceil(log10(high))) for factor in factors]
     labels = {float(tick): _short(tick) for tick in ticks if low <= tick <= high}

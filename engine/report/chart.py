@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from markupsafe import Markup, escape
@@ -10,7 +12,7 @@ from bangforbuck.engine.report.axes import Axis
 from bangforbuck.engine.report.text import visible
 
 BLUE, ORANGE, GREY = "#3b76f0", "#e5801a", "#8792a2"  # each shows on white and on black
-LETTER_WIDTH, LINE_HEIGHT = 6.7, 14  # at the font size of 12, a little over the usual
+LETTER_WIDTH, LINE_HEIGHT = 7, 14  # at the font size of 12, a little over the usual
 LEFT, RIGHT, TOP, BOTTOM = 52, 16, 50, 42
 LONGEST_LABEL = 28
 Place = tuple[float, float]
@@ -45,10 +47,24 @@ class Chart:
         self._styles: dict[Style, None] = {}
         self._taken: list[_Box] = []
 
+    def list_first(self, style: Style) -> None:
+        """In the legend, which otherwise follows the order of drawing."""
+        self._styles = {style: None} | self._styles
+
     def line(self, points: Iterable[Place], colour: str, width: float = 2) -> None:
         places = " ".join("{:.1f},{:.1f}".format(*self._place(point)) for point in points)
         stroke = {"stroke": colour, "stroke_width": width, "stroke_linejoin": "round"}
         self._drawn.append(_element("polyline", points=places, fill="none", **stroke))
+
+    def stairs(self, points: Sequence[Place], colour: str) -> None:
+        """Level from each point to the next, and from the last to the edge. Labels keep off it."""
+        ends = [*(x for x, _ in points[1:]), self._x.high]
+        corners = [
+            at for (x, y), end in zip(points, ends, strict=False) for at in ((x, y), (end, y))
+        ]
+        self.line(corners, colour, 1.5)
+        for (x0, y0), (x1, y1) in pairwise(map(self._place, corners)):
+            self._taken.append(_Box(x0, min(y0, y1), x1, max(y0, y1)))
 
     def mark(self, point: Place, style: Style, tooltip: str) -> None:
         (x, y), reach = self._place(point), style.radius
@@ -56,7 +72,7 @@ class Chart:
         self._taken.append(_Box(x - reach, y - reach, x + reach, y + reach))
         self._drawn.append(_symbol(x, y, style, _element("title", _escaped(tooltip))))
 
-    def label(self, point: Place, text: str) -> None:
+    def label(self, point: Place, text: str, faint: bool = False) -> None:
         """Write beside a point, unless every side of it is taken by marks and earlier labels."""
         text = text if len(text) <= LONGEST_LABEL else f"…{text[1 - LONGEST_LABEL :]}"
         (x, y), width = self._place(point), len(text) * LETTER_WIDTH
@@ -71,7 +87,8 @@ class Chart:
             if inside and not any(map(box.meets, self._taken)):
                 self._taken.append(box)
                 at = {"end": box.right, "start": box.left, "middle": x}[anchor]
-                self._drawn.append(_text(text, at, middle + 4, text_anchor=anchor))
+                opacity = 0.6 if faint else 1
+                self._drawn.append(_text(text, at, middle + 4, text_anchor=anchor, opacity=opacity))
                 return
 
     def svg(self) -> Markup:
@@ -104,11 +121,11 @@ class Chart:
 
     def _legend(self) -> Iterable[str]:
         x = 0.0
-        for style in (style for style in self._styles if style.name):
+        for style in filter(attrgetter("name"), self._styles):
             yield _symbol(x + style.radius + 1, 30, style)
             x += 2 * style.radius + 7
             yield _text(style.name, x, 34, opacity=0.7)
-            x += len(style.name) * LETTER_WIDTH + 12
+            x += len(style.name) * LETTER_WIDTH + 8
 
 
 def sheet(charts: Sequence[Markup], width: int, height: int, columns: int) -> Markup:

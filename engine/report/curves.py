@@ -50,7 +50,7 @@ def _plot(
         if all(getattr(point, field) is not None for point in points)
     }
     values = [value for line in lines.values() for _, value in line]
-    x = linear_axis("Epoch", [0, points[-1].epoch])
+    x = linear_axis("Epoch", [0, points[-1].epoch]).ending_at(points[-1].epoch or 1)
     y = linear_axis("", values if percent else [0, *values], percent)
     chart = Chart(title, x, y, WIDTH, HEIGHT)
     for style, line in lines.items():

@@ -63,22 +63,21 @@ def frontier_plot(
     x = log_axis("Parameters", [dot.parameters for dot in dots])
     chart = Chart(title, x, linear_axis("", accuracies, percent=True), width, height)
 
-    # Stairs, since nothing was measured between two models.
-    ends = [*(dot.parameters for dot in front[1:]), x.high]
-    stairs = zip(front, ends, strict=False)
-    chart.line([at for dot, end in stairs for at in (dot.place, (end, dot.accuracy))], BLUE, 1.5)
+    chart.list_first(FRONTIER)
+    chart.stairs([dot.place for dot in front], BLUE)  # nothing was measured between two models
     on_front = set(front)
     others = [dot for dot in dots if dot not in on_front]
     others.sort(key=lambda dot: dot.quoted is not None)
     for dot in others:
         chart.mark(dot.place, dot.quoted or DOMINATED, dot.tooltip)
     for dot in front:
-        chart.line([(dot.parameters, y) for y in dot.interval or ()], BLUE, 1)
+        if dot.interval:
+            chart.line([(dot.parameters, y) for y in dot.interval], BLUE, 1)
         chart.mark(dot.place, FRONTIER, dot.tooltip)
     chosen = [dot for dot in dots if dot.chosen]
     for dot in chosen:
         chart.mark(dot.place, CHOSEN, dot.tooltip)
     named = [*chosen, *front, *(others if len(dots) <= MOST_LABELS else ())]
     for dot in list(dict.fromkeys(named))[:MOST_LABELS]:
-        chart.label(dot.place, dot.name)
+        chart.label(dot.place, dot.name.rpartition("/")[2], faint=dot.quoted is not None)
     return chart.svg()
