@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from datetime import date
 
 import torch
+from msgspec import structs
 
 from bangforbuck.engine.backends import choose_backend
 from bangforbuck.engine.bench.plan import Plan
@@ -18,6 +19,10 @@ class Judge:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.backend = choose_backend(plan.hardware)
+        # With the choices made, so that nothing falls back to torch unseen.
+        self.hardware = structs.replace(
+            plan.hardware, backend=self.backend.name, device=str(self.backend.device)
+        )
         self.on_gpu = self.backend.device.type == "cuda"
         if plan.clock == "cpu" and self.backend.device.type != "cpu":
             raise UserError("CPU time leaves out a GPU's work; use --clock wall, or --device cpu")

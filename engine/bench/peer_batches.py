@@ -35,7 +35,9 @@ class PeerBatches:
         for first, side in ((View.XX, frame.width), (View.YX, frame.height)):
             views[:, first : first + 3] *= 2 / side
             views[:, first + 2] += 1 / side - 1
-        return torch.from_numpy(rows).view(steps, -1), torch.from_numpy(views).view(steps, batch, -1)
+        return torch.from_numpy(rows).view(steps, -1), torch.from_numpy(views).view(
+            steps, batch, -1
+        )
 
     def make(self, rows: Tensor, views: Tensor, mixes: Tensor) -> tuple[Tensor, Tensor]:
         """Several steps' images, as one batch of maps, and their labels."""

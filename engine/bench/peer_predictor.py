@@ -92,6 +92,9 @@ class PeerPredictor:
                 layers[index] = conv
         widths: list[int] = []
         head = layers[self._network.names.index(graph.heads[0])]
-        with head.register_forward_hook(lambda _, __, y: widths.append(y.shape[3])), torch.no_grad():
+        with (
+            head.register_forward_hook(lambda _, __, y: widths.append(y.shape[3])),
+            torch.no_grad(),
+        ):
             self._network.columns(torch.zeros(1, frame.channels, *frame.size))
         return widths[0]

@@ -49,12 +49,7 @@ class PeerTrainer:
         self._script = self._draw(self._group)
         self._augment = style.compiled(PeerTrainer._augmented)
         self._loss = style.compiled(PeerTrainer._loss_and_logits)
-        self._replays: dict[int, Callable[[], None]] = {}
-        if style.graph:
-            with style.cudnn(device):
-                for steps in sorted({self._group, 1}, reverse=True):
-                    work = partial(self.run_steps, steps)
-                    self._replays[steps] = replayable(work, device, partial(self.run_steps, 1))
+        self._replays = self._capture() if style.graph else {}
 
     def advance(self, steps: int) -> None:
         per_draw = max(1, IMAGES_PER_DRAW // self._spec.train.batch // self._group) * self._group
@@ -98,6 +93,22 @@ class PeerTrainer:
         tensors = self._network.engine_tensors().items()
         return {name: tensor.detach().float().cpu().numpy().copy() for name, tensor in tensors}
 
+    def _capture(self) -> dict[int, Callable[[], None]]:
+        """A graph for a group of steps, and one for those left over. Warming up is undone."""
+        state = [*self._network.state_dict().values(), *self._masters, *self._averages]
+        fresh, replays = [tensor.detach().clone() for tensor in state], {}
+        with self._style.cudnn(self._device):
+            for steps in sorted({self._group, 1}, reverse=True):
+                work, warm_up = partial(self.run_steps, steps), partial(self.run_steps, 1)
+                replays[steps] = replayable(work, self._device, warm_up)
+        for tensor, values in zip(state, fresh, strict=True):
+            tensor.detach().copy_(values)
+        for moments in self._optimizer.state.values():
+            for moment in moments.values():
+                moment.zero_()
+        self._totals.zero_()
+        return replays
+
     def _draw(self, steps: int) -> list[Tensor]:
         recipe, start = self._spec.train, self.step
         horizon = max(1, recipe.average * self._schedule.total_steps)
@@ -110,7 +121,11 @@ class PeerTrainer:
         rows, views = self._batches.draw(start, steps)
         numbers = torch.from_numpy(np.stack(controls, 1)).float()
         # A graph reads its rates from device memory. Eager code reads them in Python.
-        return [self._sent(rows), self._sent(views), self._sent(numbers) if self._style.graph else numbers]
+        return [
+            self._sent(rows),
+            self._sent(views),
+            self._sent(numbers) if self._style.graph else numbers,
+        ]
 
     def _sent(self, values: Tensor) -> Tensor:
         if self._device.type == "cuda":  # from pinned memory, the host does not wait
@@ -131,7 +146,9 @@ class PeerTrainer:
             loss = functional.cross_entropy(logits.float(), labels, label_smoothing=smoothing)
             if self._spec.augment.mixup:
                 partners = labels.flip(0)
-                other = functional.cross_entropy(logits.float(), partners, label_smoothing=smoothing)
+                other = functional.cross_entropy(
+                    logits.float(), partners, label_smoothing=smoothing
+                )
                 loss = loss + (other - loss) * mix
             losses.append(loss)
         return sum(losses[1:], losses[0]), columns[0].detach()
@@ -166,7 +183,9 @@ class PeerTrainer:
                 self._copies[master] = weight
             decay = recipe.decay if parameter.decay is None else parameter.decay
             rate_scale = recipe.bias_rate if parameter.kind == "bias" else 1.0
-            groups.setdefault((rate_scale, decay * (parameter.kind == "filters")), []).append(master)
+            groups.setdefault((rate_scale, decay * (parameter.kind == "filters")), []).append(
+                master
+            )
         listed: list[dict[str, Any]] = [
             {"params": members, "rate_scale": rate_scale, "weight_decay": decay}
             for (rate_scale, decay), members in groups.items()

@@ -12,7 +12,7 @@ T = TypeVar("T")
 def replayable(
     work: Callable[[], T], device: torch.device, warm_up: Callable[[], object] | None = None
 ) -> Callable[[], T]:
-    """The caller keeps the work's inputs alive. Where there are no graphs, it is the work itself."""
+    """The caller keeps the inputs alive. Where there are no graphs, this is the work itself."""
     if device.type != "cuda":
         return work
     warm_up = warm_up or work

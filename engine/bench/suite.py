@@ -5,9 +5,12 @@ from functools import partial
 from pathlib import Path
 
 from bangforbuck.engine.backends import on_backend
+from bangforbuck.engine.bench.candidates import candidates
 from bangforbuck.engine.bench.inference import inference
 from bangforbuck.engine.bench.judge import Judge
+from bangforbuck.engine.bench.operations import kernels, tile_sweep
 from bangforbuck.engine.bench.plan import Case, Plan
+from bangforbuck.engine.bench.processes import folder_job, startup
 from bangforbuck.engine.bench.rows import ENGINE, Row
 from bangforbuck.engine.bench.timing import reason_for
 from bangforbuck.engine.bench.training import recipe, step
@@ -22,6 +25,11 @@ RUNNERS: dict[Case, Runner] = {
     Case.STEP: step,
     Case.INFERENCE: inference,
     Case.RECIPE: recipe,
+    Case.FOLDER: folder_job,
+    Case.CANDIDATES: candidates,
+    Case.KERNELS: kernels,
+    Case.TILES: tile_sweep,
+    Case.STARTUP: startup,
 }
 
 
@@ -48,6 +56,6 @@ def _rows(judge: Judge, case: Case, name: str, spec: Spec) -> Iterator[Row]:
             return judge.row(name, case.value, {}, {ENGINE: reason_for(error)})
 
     next_row = partial(take, RUNNERS[case](judge, name, spec))
-    # Under the settings that `engine train` has, but with no falling back to torch.
-    while row := on_backend(judge.plan.hardware, next_row):
+    # Under the settings that `engine train` has.
+    while row := on_backend(judge.hardware, next_row):
         yield row
