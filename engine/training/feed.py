@@ -1,10 +1,13 @@
 """Keeping the device supplied with the script of the coming steps, and with their images."""
 
+import warnings
+from weakref import WeakValueDictionary
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from bangforbuck.engine.data.dataset import Dataset
+from bangforbuck.engine.data.dataset import Dataset, Pixels
 from bangforbuck.engine.normalisation import Normalisation
 from bangforbuck.engine.spec import Spec
 from bangforbuck.engine.training.augmentation import assembly_for, draw_mixes, draw_views, uniform
@@ -19,12 +22,23 @@ from bangforbuck.kernels.tensors import Control
 SCRIPT_IMAGES = 2**15  # drawn at a time
 STAGING_BYTES = 2**28  # of the images that are held at a time, where not all of them fit
 
+# Trainers of one array share its copy. Each holds the array too, so its id cannot be reused.
+_resident: WeakValueDictionary[tuple[int, torch.device], torch.Tensor] = WeakValueDictionary()
+
 
 def fits_on_device(pixel_bytes: int, device: torch.device) -> bool:
     """A CPU reads a memory map in place. A GPU keeps half of what is free for the network."""
     if device.type == "cuda":
         return pixel_bytes < torch.cuda.mem_get_info(device)[0] / 2
     return device.type == "cpu" or pixel_bytes < 4 * STAGING_BYTES
+
+
+def _on_device(pixels: Pixels, device: torch.device) -> torch.Tensor | None:
+    copy = _resident.get((id(pixels), device))
+    if copy is None and fits_on_device(pixels.nbytes, device):
+        with warnings.catch_warnings(action="ignore"):  # a map may be read-only; we only read it
+            copy = _resident[id(pixels), device] = torch.from_numpy(pixels).to(device)
+    return copy
 
 
 class Feed:
@@ -40,14 +54,15 @@ class Feed:
         self._spec, self._dataset, self._schedule = spec, dataset, schedule
         self._backend, self._seed = backend, seed
         self._sampler = Sampler(spec, dataset, seed)
-        self._streams = not fits_on_device(dataset.pixels.nbytes, backend.device)
         batch = spec.train.batch
         self.capacity = max(1, SCRIPT_IMAGES // batch)  # steps
-        pixels, labels = torch.from_numpy(dataset.pixels), torch.from_numpy(dataset.labels)
-        if self._streams:
-            self.capacity = min(self.capacity, STAGING_BYTES // (batch * pixels[0].numel()) + 1)
+        pixels, labels = _on_device(dataset.pixels, backend.device), torch.tensor(dataset.labels)
+        self._streams = pixels is None
+        if pixels is None:
+            image = dataset.pixels[0]
+            self.capacity = min(self.capacity, STAGING_BYTES // (batch * image.size) + 1)
             labels = torch.zeros(self.capacity * batch)
-            pixels = pixels.new_zeros(len(labels), *pixels.shape[1:])
+            pixels = torch.zeros(len(labels), *image.shape, dtype=torch.uint8)
         self._images = resident_images(pixels, labels, normalisation, backend)
         self._assembly = assembly_for(spec, backend.padded(spec.input.channels), backend.dtype)
         self.script = blank_script(self.capacity, batch, backend)

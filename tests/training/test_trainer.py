@@ -121,6 +121,13 @@ def test_data_too_large_for_the_device_streams_to_the_same_weights(monkeypatch):
     assert np.array_equal(trained(RANDOM, 12), resident)
 
 
+def test_trainers_share_one_copy_of_the_images():
+    dataset = small_dataset()
+    model = fresh_model(RANDOM, dataset, seed=0)
+    first, second = (Trainer(model, dataset, CPU, seed).feed for seed in (0, 1))
+    assert first._images.pixels is second._images.pixels
+
+
 def test_averaged_weights_start_as_a_plain_mean():
     mean = np.mean([trained(RANDOM, steps) for steps in (1, 2, 3)], axis=0)
     np.testing.assert_allclose(trained(RANDOM.with_recipe(average=0.5), 3), mean, atol=1e-6)
