@@ -1,30 +1,19 @@
-"""Where operations run, and what an operation is."""
+"""Where operations run."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, Literal, ParamSpec, TypeVar
+from pathlib import Path
+from typing import Literal, ParamSpec, TypeVar, cast
 
 import torch
 
+from bangforbuck.kernels.launching import KernelFault
+from bangforbuck.kernels.operation import Operation
+from bangforbuck.kernels.selfcheck import CheckedCall
+
+__all__ = ["Backend", "KernelFault"]
+
 P = ParamSpec("P")
 R = TypeVar("R")
-
-
-class KernelFault(Exception):
-    """A Triton operation did not compile, or disagreed with torch on this card."""
-
-    def __init__(self, operation: str, reason: str) -> None:
-        super().__init__(f"the Triton operation '{operation}' {reason}")
-        self.operation = operation
-
-
-@dataclass(frozen=True)
-class Operation(Generic[P, R]):
-    """One signature, implemented twice."""
-
-    name: str
-    on_torch: Callable[P, R]
-    on_triton: Callable[P, R] | None = None
 
 
 @dataclass(frozen=True)
@@ -32,12 +21,15 @@ class Backend:
     name: Literal["triton", "torch"]
     device: torch.device
     dtype: torch.dtype  # of activations and operands; sums and master weights are wider
+    verdicts: Path | None = None  # given a folder for them, Triton kernels check themselves
 
     def run(self, operation: Operation[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
         if self.name == "torch":
             return operation.on_torch(*args, **kwargs)
-        assert operation.on_triton
-        return operation.on_triton(*args, **kwargs)
+        if self.verdicts is None:
+            return operation.on_triton(*args, **kwargs)
+        call = CheckedCall(operation, args, kwargs, self.device, self.dtype, self.verdicts)
+        return cast(R, call.run())
 
     def padded(self, channels: int) -> int:
         """How many channels a map has in memory. The extra ones are zero, and stay so."""

@@ -18,6 +18,11 @@ class Window:
     def output(self, height: int, width: int) -> tuple[int, int]:
         return self._positions(height, self.height), self._positions(width, self.width)
 
+    @property
+    def reach(self) -> tuple[int, int]:
+        """The most windows that hold one pixel, down and across."""
+        return -(-self.height // self.stride), -(-self.width // self.stride)
+
     def _positions(self, length: int, size: int) -> int:
         slack = length + self.padding + self.padding_after - size
         if not self.round_up:
