@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import partial
 from math import log10, sqrt
 from pathlib import PurePath
 from statistics import median
@@ -75,24 +76,23 @@ def unmeasured_rows(models: Iterable[Found]) -> Iterator[Row]:
         if not spec:
             continue
         counts = count(Graph(spec))
-        size = {
-            "parameters": counts.parameters,
-            "trainable": counts.trainable,
-            "macs": counts.macs_per_prediction,
-        }
+        row = partial(
+            Row,
+            parameters=counts.parameters,
+            trainable=counts.trainable,
+            macs=counts.macs_per_prediction,
+            paths=(name,),
+        )
         if figure := spec.source.reported:
-            yield Row(
+            yield row(
                 name=f"{name} (reported)",
                 kind="reported",
                 dataset=figure.dataset,
                 accuracy=figure.accuracy,
                 note=figure.note,
-                paths=(name,),
-                **size,
             )
         if not result:
-            data = spec.train.data or None
-            yield Row(name=name, kind="unmeasured", dataset=data, paths=(name,), **size)
+            yield row(name=name, kind="unmeasured", dataset=spec.train.data or None)
 
 
 def _family(run: Run) -> Hashable:

@@ -102,7 +102,8 @@ def test_predictions_are_what_predict_says_and_add_up_to_the_score(run):
 def test_the_matrix_and_class_scores_agree_with_scikit_learn(run):
     page, lines = report_of(run), predictions_of(run)
     matrix = page.part("confusion").rows()
-    names = [row[0] for row in matrix]
+    headings = next(page.part("confusion").all("tbody")).all("th")
+    names = [heading.attributes["title"] for heading in headings]
     assert sorted(names) == sorted(CLASSES)
     truth, said = ([line[key] for line in lines] for key in ("label", "predicted"))
     counts = [[int(cell or 0) for cell in row[1:]] for row in matrix]
