@@ -122,8 +122,8 @@ def optimizer_step(
     second: Beta,
     controls_ptr: tl.tensor,
     cursor_ptr: tl.tensor,
-    DECOUPLED: bool,
-    BLOCK: int,
+    DECOUPLED: tl.constexpr,
+    BLOCK: tl.constexpr,
 ) -> None:
     places = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     exists = places < buffers.size * 8
