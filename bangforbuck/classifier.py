@@ -28,6 +28,8 @@ from bangforbuck.progress import Reporter, reporting
 from bangforbuck.zoo import find_model
 
 if TYPE_CHECKING:
+    import torch
+
     from bangforbuck.engine.data.dataset import Dataset, Indices, Pixels
     from bangforbuck.engine.data.pictures import Levels, Size
     from bangforbuck.engine.export.report import Export
@@ -143,14 +145,27 @@ class Classifier:
 
     def probabilities(self, pixels: Pixels, rows: Indices | None = None) -> Probabilities:
         """For uint8 (images, height, width, channels) that is already at the model's size."""
-        wanted = (*self.size, self.channels)
-        if not isinstance(pixels, np.ndarray) or (pixels.dtype, pixels.shape[1:]) != ("u1", wanted):
-            raise UserError(f"give a stack of uint8 arrays of {wanted}; `predict` takes any others")
+        self._check(pixels)
         return self._probabilities(pixels, rows)
 
     def to_torch(self) -> TorchNetwork:
         """A plain module from normalised crops (batch, channels, height, width) to logits."""
         return self.model.to_torch()
+
+    def normalise(self, pixels: Pixels) -> torch.Tensor:
+        """From what `probabilities` takes to what `to_torch` takes: the centre crop, normalised."""
+        import torch
+
+        self._check(pixels)
+        frame, scaling = self.model.spec.input, self.model.normalisation
+        ((top, left, _),), (height, width, _) = frame.crops("centre"), frame.seen
+        x = torch.from_numpy((pixels - scaling.mean) * scaling.scale)
+        return x[:, top : top + height, left : left + width].permute(0, 3, 1, 2)
+
+    def _check(self, pixels: Pixels) -> None:
+        wanted = (*self.size, self.channels)
+        if not isinstance(pixels, np.ndarray) or (pixels.dtype, pixels.shape[1:]) != ("u1", wanted):
+            raise UserError(f"give a stack of uint8 arrays of {wanted}; `predict` takes any others")
 
     def _probabilities(self, pixels: Pixels, rows: Indices | None) -> Probabilities:
         from bangforbuck.engine.backends import on_backend

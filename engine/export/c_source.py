@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 from math import prod
 from pathlib import Path
 
@@ -41,11 +42,8 @@ def to_c(proto: onnx.ModelProto, model: Model, path: Path) -> CSource:
     """`path` is where the source will be, with its header beside it."""
     if not re.fullmatch(r"[\w.+ -]+", path.name):
         raise UserError(f"C cannot include a header named after {path.name}; choose a plainer name")
-    options = CompilerOptions(
-        model_name=ENTRY, large_temp_threshold_bytes=0, large_weight_threshold=0
-    )
     try:
-        generated = Compiler(options).compile(_for_one_image(proto, model))
+        generated = _converter().compile(_for_one_image(proto, model))
     except CompilerError as error:
         raise UserError(f"the C converter refuses this network ({error}); export ONNX") from None
     operators, body = _split(generated)
@@ -70,6 +68,14 @@ def render(template: str, **values: object) -> str:
     loader = FileSystemLoader(Path(__file__).parent)
     environment = Environment(loader=loader, undefined=StrictUndefined, keep_trailing_newline=True)
     return environment.get_template(template).render(values)
+
+
+@cache
+def _converter() -> Compiler:
+    """It spends 1.5 s on its templates, once. The zeros keep everything in the one file."""
+    return Compiler(
+        CompilerOptions(model_name=ENTRY, large_temp_threshold_bytes=0, large_weight_threshold=0)
+    )
 
 
 def _for_one_image(proto: onnx.ModelProto, model: Model) -> onnx.ModelProto:

@@ -65,7 +65,7 @@ def _crops(g: Builder, model: Model, x: str) -> str:
         bottom, right = top + frame.crop, left + frame.crop
         crop = g.op("Slice", x, [top, left], [bottom, right], [2, 3])
         if mirrored:
-            crop = g.op("Slice", crop, [-1], [-frame.crop - 1], [3], [-1])
+            crop = g.op("Gather", crop, np.arange(frame.crop)[::-1], axis=3)
         crops.append(crop)
     return _stacked(g, crops)
 

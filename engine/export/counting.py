@@ -15,8 +15,12 @@ from bangforbuck.engine.export.probing import probe
 # The places of the weight and the bias among the inputs of operators that multiply and add.
 CONVOLUTIONS = {"Conv": (1, 2), "FusedConv": (1, 2), "QLinearConv": (3, 8), "ConvInteger": (1, 9)}
 PRODUCTS = {
-    "Gemm": (1, 2), "FusedGemm": (1, 2), "QGemm": (3, 6), "MatMul": (1, 9),
-    "QLinearMatMul": (3, 9), "MatMulInteger": (1, 9),
+    "Gemm": (1, 2),
+    "FusedGemm": (1, 2),
+    "QGemm": (3, 6),
+    "MatMul": (1, 9),
+    "QLinearMatMul": (3, 9),
+    "MatMulInteger": (1, 9),
 }
 LINEAR = CONVOLUTIONS | PRODUCTS | {"ConvTranspose": (1, 2)}
 # The further inputs of these say how to treat the first: they are shapes, bounds and scales.

@@ -29,10 +29,7 @@ def quantise(proto: onnx.ModelProto, pixels: Pixels, integer_operators: bool) ->
     """Runtimes expect floating operators between QuantizeLinear and DequantizeLinear, and fuse
     them. A converter to C fuses nothing, and needs the `integer_operators` spelled out.
     """
-    # x86 processors without VNNI saturate sums of full signed weights, and would answer otherwise
-    # than the rest. Unsigned ones are safe, but runtimes at large want signed: those get 7 bits.
-    formats, types = quantization.QuantFormat, quantization.QuantType
-    kind = types.QUInt8 if integer_operators else types.QInt8
+    formats = quantization.QuantFormat
     constants = {tensor.name for tensor in proto.graph.initializer}
     shifts = [n.name for n in proto.graph.node if n.op_type == "Add" and constants & {*n.input}]
     with TemporaryDirectory() as scratch, _quiet():
@@ -46,10 +43,8 @@ def quantise(proto: onnx.ModelProto, pixels: Pixels, integer_operators: bool) ->
             op_types_to_quantize=QUANTISED,
             nodes_to_exclude=shifts,
             per_channel=True,
-            activation_type=kind,
-            weight_type=kind,
+            # With the eighth bit, sums saturate on x86 without VNNI, so machines would disagree.
             reduce_range=not integer_operators,
-            extra_options={"WeightSymmetric": True},
             calibration_providers=["CPUExecutionProvider"],
         )
         quantised = onnx.load(target)

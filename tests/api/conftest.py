@@ -1,0 +1,3 @@
+from tests.export.fixtures import trained
+
+__all__ = ["trained"]
