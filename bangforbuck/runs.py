@@ -65,9 +65,14 @@ def resume(
     precision: Precision | None = None,
     progress: bool | Observer = True,
 ) -> Classifier:
-    """Finish an interrupted run. Give `data` if it has moved; other choices stay as they were."""
+    """Finish an interrupted run or search. Give `data` if it has moved; other choices stay."""
     from bangforbuck.engine.training import run
+    from bangforbuck.search import is_search, resume_search
 
+    if is_search(folder):
+        return resume_search(
+            folder, data, backend=backend, device=device, precision=precision, progress=progress
+        )
     chosen = {"backend": backend, "device": device, "precision": precision}
     changes = {name: value for name, value in chosen.items() if value}
     with reporting(progress) as observer:

@@ -58,9 +58,15 @@ def resume(
     precision: Annotated[Precision | None, PRECISION] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Finish an interrupted run. Give --data if the images have moved."""
+    """Finish an interrupted run or search. Give --data if the images have moved."""
+    from bangforbuck.cli.tune import print_search
+    from bangforbuck.search import Tuned
+
     trained = bangforbuck.resume(folder, data, backend=backend, device=device, precision=precision)
-    print_result(trained.path, trained.result, as_json)
+    if isinstance(trained, Tuned):
+        print_search(trained, as_json)
+    else:
+        print_result(trained.path, trained.result, as_json)
 
 
 def result_document(path: Path, result: Result) -> dict[str, object]:

@@ -1,0 +1,1 @@
+"""Searching for the smallest accurate network under a time limit."""
