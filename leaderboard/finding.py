@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from math import isclose
 from pathlib import Path
+from shlex import quote
 from typing import NamedTuple
 
 from bangforbuck.engine.errors import UserError
@@ -12,6 +13,7 @@ from bangforbuck.engine.folder import CHECKPOINT, RESULT, RUNS, SPEC, WEIGHTS
 from bangforbuck.engine.result import Result, read_result
 from bangforbuck.engine.spec import Spec
 from bangforbuck.engine.spec_file import read_spec
+from bangforbuck.engine.tuning.journal import JOURNAL
 from bangforbuck.zoo import ZOO, find_model
 
 LARGEST_COUNT = 2**63
@@ -84,8 +86,10 @@ def _walk(
 
 def _read(folder: Path, name: str, files: set[str]) -> Found | None:
     if RESULT not in files:
-        if CHECKPOINT in files:
-            raise UserError(f"it is unfinished; if it has stopped, run `engine resume {name}`")
+        if CHECKPOINT in files or JOURNAL in files:
+            raise UserError(
+                f"it is unfinished; if it has stopped, run `engine resume {quote(name)}`"
+            )
         if SPEC not in files:
             return None
     in_zoo = folder.absolute().parent.name == ZOO.name

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from math import log10, sqrt
-from pathlib import PurePath
 from statistics import median
 from typing import Literal, NamedTuple
 
@@ -131,13 +130,5 @@ def _merged(family: Sequence[Run]) -> Row:
         departures=tuple(line for line in departures if not line.startswith(FOLLOWING_THE_DATA)),
         note="" if first.training else "trained elsewhere",
         test_fingerprint=first.data.test_fingerprint,
-        paths=_outermost([run.name for run in family]),
+        paths=tuple(run.name for run in family),
     )
-
-
-def _outermost(names: Sequence[str]) -> tuple[str, ...]:
-    """A search's folder holds its chosen model twice: as itself, and among its frontier."""
-    if len(names) == 1:
-        return tuple(names)
-    folders = set(map(PurePath, names))
-    return tuple(name for name in names if folders.isdisjoint(PurePath(name).parents))

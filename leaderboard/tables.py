@@ -55,10 +55,12 @@ def percent_range(ends: tuple[float, float]) -> str:
 
 def alteration(row: Row) -> str:
     """In a word, how a run departs from its recipe."""
-    return " and ".join(sorted({_kind_of(departure) for departure in row.departures}))
+    return ", ".join(sorted({_kind_of(departure) for departure in row.departures}))
 
 
 def _kind_of(departure: str) -> str:
+    if departure.startswith("first weights from"):
+        return "warm start"
     if not (length := _LENGTH.match(departure)):
         return "altered"
     used, full = (float(number.replace(",", "")) for number in length.groups())

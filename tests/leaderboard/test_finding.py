@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import pytest
 
@@ -29,8 +28,8 @@ def test_paths_name_the_zoo_from_anywhere(runs):
 
 def test_a_search_lists_its_frontier_and_its_chosen_model_once(runs):
     write_run(runs / "search/frontier/small", 800, 100)
-    chosen = write_run(runs / "search/frontier/large", 900, 1000)
-    shutil.copy(chosen / "result.json", runs / "search")
+    write_run(runs / "search/.trials/7", 850, 500)
+    write_run(runs / "search", 900, 1000)
     rows = bangforbuck.leaderboard(runs).rows
     assert [row.paths for row in rows] == [("runs/search/frontier/small",), ("runs/search",)]
     assert [row.runs for row in rows] == [1, 1]
@@ -77,12 +76,14 @@ def test_a_damaged_folder_is_named_and_skipped(runs, file, damage, reason):
 
 
 def test_unfinished_runs_and_broken_specs_say_what_they_are(runs):
-    for file in ("stopped/checkpoint.safetensors", "stopped/model.toml", "typo/model.toml"):
+    files = "stopped/checkpoint.safetensors", "search/search.json", "typo/model.toml"
+    for file in files:
         (runs / file).parent.mkdir(parents=True, exist_ok=True)
         (runs / file).write_text("layers = [")
     board = bangforbuck.leaderboard(runs)
     assert board.rows == []
     assert "`engine resume runs/stopped`" in board.skipped["runs/stopped"]
+    assert "`engine resume runs/search`" in board.skipped["runs/search"]
     assert "not valid TOML" in board.skipped["runs/typo"]
 
 

@@ -132,6 +132,7 @@ def test_real_runs_merge_by_seed_and_their_changes_are_marked(runs):
     [
         ("the schedule fitted into 20,000 steps, not 9,000", "Pareto; altered"),
         ("the schedule fitted into 9,000 steps, not 20,000", "Pareto; shortened"),
+        ("first weights from pets", "Pareto; warm start"),
         ("data = pets, not cifar10", "Pareto"),
         ("classes = 10, not 29", "Pareto"),
     ],
