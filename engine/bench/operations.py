@@ -142,7 +142,8 @@ def tile_sweep(judge: Judge, name: str, spec: Spec) -> Iterator[Row]:
     }
     for piece in pieces_of_step(spec, judge.backend):
         action = piece.action(judge.backend)
-        with recording(), tiles.noting({}) as usual:
+        usual: dict[str, Any] = {}
+        with recording(), tiles.noting(usual):
             action()
         for choice in filter(usual.__contains__, candidates):
             entrants = {ENGINE: partial(_forcing, judge, piece, {})} | {

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from bangforbuck.kernels.conv import fourier
 from bangforbuck.kernels.epilogue.aten import finish
 from bangforbuck.kernels.epilogue.stages import Epilogue
 from bangforbuck.kernels.geometry import Convolution, Window
@@ -31,7 +32,7 @@ def conv(
     elif shape.groups == 1 and not padded and (whole_map or pointwise):
         linear = _matrix_product
     else:
-        linear = _sliding
+        linear = fourier.conv if fourier.pays(x, shape) else _sliding
     z, undo_linear = linear(x, weight, bias, shape)
     y, undo_epilogue = finish(z, epilogue)
 
