@@ -1,10 +1,21 @@
 """Triton, or inert stand-ins where it is not installed, so that the torch backend still imports."""
 
 from collections.abc import Callable
+from functools import cache
 from importlib.util import find_spec
 from typing import Any, TypeAlias, TypeVar, cast
 
-__all__ = ["INSTALLED", "INTERPRETED", "Pointer", "cdiv", "jit", "power_of_two", "tl", "triton"]
+__all__ = [
+    "INSTALLED",
+    "INTERPRETED",
+    "Pointer",
+    "cdiv",
+    "jit",
+    "mend_nested_records",
+    "power_of_two",
+    "tl",
+    "triton",
+]
 
 F = TypeVar("F", bound=Callable[..., Any])
 Pointer: TypeAlias = Any  # a torch tensor on the host and its address in a kernel; None if absent
@@ -31,6 +42,24 @@ if INTERPRETED:
 
     # Outside debug mode it works out every overflow check and discards it: 60% of its time.
     interpreter_builder.options = InterpreterOptions(sanitize_overflow=False)
+
+
+@cache
+def mend_nested_records() -> None:
+    """Triton 3.6 fills in a record's fields without updating the types of the records around it."""
+    from triton.compiler import code_generator
+
+    if not triton.__version__.startswith(("3.6.", "3.7.")):
+        return
+    deserialize = code_generator.ASTFunction.deserialize
+
+    def retyped(value: Any) -> Any:
+        if not isinstance(value, tl.tuple):
+            return value
+        parts = [retyped(part) for part in value]
+        return tl.tuple(parts, tl.tuple_type([part.type for part in parts], value.type.fields))
+
+    code_generator.ASTFunction.deserialize = lambda *args: retyped(deserialize(*args))
 
 
 def jit(function: F) -> F:

@@ -1,7 +1,9 @@
 """How kernels are launched, or recorded instead, and where their outputs come from.
 
 Arguments may be records (named tuples). A name in capitals, of an argument or of a field, is fixed
-at compile time, and so is None. No other number is, so one binary serves every size.
+at compile time, and so is None. No other number is, so one binary serves every size. In a kernel,
+never assign such a record to a local name: Triton would turn its constants into tensors. And call
+no field `values` or `type`, which Triton's own tuples use.
 """
 
 import inspect
@@ -15,13 +17,14 @@ from typing import Any, TypeAlias, TypeVar
 import torch
 from torch import Tensor
 
-from bangforbuck.kernels.language import INTERPRETED, tl, triton
+from bangforbuck.kernels.language import INTERPRETED, mend_nested_records, tl, triton
 
 T = TypeVar("T")
 Variant: TypeAlias = tuple[Any, ...]  # arguments, less all that the compiler does not see
 Guard: TypeAlias = Callable[["Kernel", Variant], None]
 
 WARPS = 4  # convolutions with 8 have given wrong results on an H100 (pytorch/pytorch#173068)
+REGISTERS = 255  # unless told that it may use all, ptxas spills a few to stay at 128
 MOST_ELEMENTS = 2**31 - 1  # offsets are 32-bit, except into uint8 images
 GATHERED = (torch.uint8, torch.int32)  # read a number at a time, so they may start anywhere
 
@@ -143,9 +146,10 @@ class Kernel:
         with self._blamed("did not compile"):
             key = triton.runtime.driver.active.get_current_device(), variant
             if (binary := self._binaries.get(key)) is None:
+                mend_nested_records()
                 fixed = self.mapped(_fixed, variant)
                 binary = self._function.warmup(
-                    *fixed, grid=(1,), num_warps=WARPS, sanitize_overflow=False
+                    *fixed, grid=(1,), num_warps=WARPS, maxnreg=REGISTERS, sanitize_overflow=False
                 )
                 self._binaries[key] = binary
         return binary

@@ -36,10 +36,9 @@ class Product(NamedTuple):
         return cdiv(self.rows, tile.M) * cdiv(self.columns, tile.N) * self.copies
 
 
-# Largest first. The gradients' are smaller, because they also hold what gates the gradient.
+# Largest first. With four warps, 128 × 128 spills registers.
 FORWARD_TILES = (
-    Tile(128, 128, 32, 4),
-    Tile(128, 64, 64, 3),
+    Tile(128, 64, 32, 4),
     Tile(128, 32, 32, 3),
     Tile(128, 16, 32, 3),
     Tile(64, 32, 64, 4),
@@ -152,10 +151,10 @@ def map_tile(channels: int) -> Tile:
     return Tile((32768 if oversized() else 2048) // columns, columns)
 
 
-@choice
-def site_biases_tile() -> Tile:
-    """A locally connected layer's biases are one long vector."""
-    return Tile(32, 2048 if oversized() else 64)
+def bias_tile(weights: Tile) -> Tile:
+    """It follows from the tile of the weights' gradient, so their launch has fewer variants."""
+    columns = min(weights.N, 64)
+    return Tile(32 * weights.K // columns, columns)
 
 
 @choice

@@ -104,12 +104,13 @@ def depthwise_backward(
     vectors: VectorGradients,
     inputs: InputGradient,
     first_for_inputs: int,
+    VECTORS: tl.constexpr,  # Triton 3.6 cannot ask whether a record that holds text is None
 ) -> None:
     program = tl.program_id(0)
     if program < weights.programs:
         _weight_gradient(program, dy_ptr, layer, gate, weights)
     elif program < first_for_inputs:
-        if vectors is not None:
+        if VECTORS:
             sum_vector_gradients(program - weights.programs, dy_ptr, vectors)
     elif inputs is not None:
         _input_gradient(program - first_for_inputs, dy_ptr, layer, gate, inputs)

@@ -145,13 +145,13 @@ class _Plan:
         self, dy: Tensor, gate: Gate, slope: Weight | None, for_weights: Tile, for_dx: Tile | None
     ) -> Tensor | None:
         weights = self._weight_gradient(for_weights)
-        vectors = self._vector_gradients(gate, slope)
+        vectors = self._vector_gradients(gate, slope, for_weights)
         first = weights.programs + (vectors.programs if vectors else 0)
         inputs = self._input_gradient(for_dx) if for_dx else None
         programs = first + (self._dx_product.programs(for_dx) if for_dx else 0)
         (depthwise_backward if self.shape.depthwise else conv_backward).launch(
             (programs,), dy, self.layer, gate, weights, vectors, inputs, first,
-            flops=self.flops * (2 if inputs else 1),
+            vectors is not None, flops=self.flops * (2 if inputs else 1),
         )  # fmt: skip
         return inputs.dx if inputs else None
 
@@ -165,14 +165,18 @@ class _Plan:
             for_dx = tiles.input_gradient_tile(self._dx_product, self.processors)
         return for_weights, for_dx if want_dx else None
 
-    def _vector_gradients(self, gate: Gate, slope: Weight | None) -> VectorGradients | None:
+    def _vector_gradients(
+        self, gate: Gate, slope: Weight | None, for_weights: Tile
+    ) -> VectorGradients | None:
         channels = channels_of(self.stored_filters)  # vectors know no groups
         gate = gate._replace(channels=channels._replace(chunks=channels.chunks * self.sites))
-        if self.shape.local:
+        if self.shape.local:  # its biases are one long vector
             images = raster(len(self.x), 1, 1)
-            gate, tile = gate._replace(maps=images, outputs=images), tiles.site_biases_tile()
-        else:
+            gate = gate._replace(maps=images, outputs=images)
+        if self.shape.depthwise:
             tile = tiles.map_tile(self.stored_filters)
+        else:
+            tile = tiles.bias_tile(for_weights)
         return vector_gradients_for(gate, tile, self.bias, slope, None)
 
     @property

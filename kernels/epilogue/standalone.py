@@ -22,7 +22,7 @@ from bangforbuck.kernels.epilogue.sums import (
     sum_vector_gradients,
     vector_gradients_for,
 )
-from bangforbuck.kernels.indexing import Channels, address, channels_of, count_of, locate
+from bangforbuck.kernels.indexing import Cover, address, count_of, cover_of, locate, place_tile
 from bangforbuck.kernels.language import cdiv, tl
 from bangforbuck.kernels.launching import empty, kernel
 from bangforbuck.kernels.reduction import target_of
@@ -31,15 +31,13 @@ from bangforbuck.kernels.tiles import Tile
 
 
 @kernel("epilogue")
-def batch_statistics(
-    z_ptr: tl.tensor, moments: Moments, pixels: int, channels: Channels, tile: Tile
-) -> None:
-    stored = count_of(channels)
-    pixel = tl.program_id(0) * tile.M + tl.arange(0, tile.M)
-    columns = tl.program_id(1) * tile.N + tl.arange(0, tile.N)
-    mask = (pixel < pixels)[:, None] & (columns < stored)[None, :]
-    z = tl.load(z_ptr + pixel[:, None] * stored + columns[None, :], mask, other=0.0)
-    add_moments(z.to(tl.float32), moments, pixel < pixels, columns, columns < stored)
+def batch_statistics(z_ptr: tl.tensor, moments: Moments, cover: Cover) -> None:
+    stored = count_of(cover.channels)
+    pixel = tl.program_id(0) * cover.tile.M + tl.arange(0, cover.tile.M)
+    columns = tl.program_id(1) * cover.tile.N + tl.arange(0, cover.tile.N)
+    _pixel, _channel, offsets, exists = place_tile(cover)
+    z = tl.load(z_ptr + offsets, exists, other=0.0).to(tl.float32)
+    add_moments(z, moments, pixel < cover.pixels, columns, columns < stored)
 
 
 @kernel("epilogue")
@@ -95,18 +93,16 @@ def finish(x: Tensor, epilogue: Epilogue) -> Output:
 
 def finish_with(z: Tensor, epilogue: Epilogue, moments: Moments | None) -> Output:
     """`moments` are the batch's statistics, if the kernel that wrote `z` has taken them."""
-    batch, height, width, stored = z.shape
-    channels, tile = channels_of(stored), tiles.map_tile(stored)
+    batch, height, width, _ = z.shape
+    _, channels, tile = cover = cover_of(z)
     stages = prepare_stages((batch, height, width), channels, z, epilogue)
-    pixels, blocks = stages.gate.maps.pixels, cdiv(stored, tile.N)
     if epilogue.norm and stages.norm and epilogue.norm.training:
         if moments is None:
-            grid = cdiv(pixels, tile.M), blocks
-            moments = moments_for(epilogue.norm, *grid, tile)
-            batch_statistics.launch(grid, z, moments, pixels, channels, tile)
+            moments = moments_for(epilogue.norm, *cover.grid, tile)
+            batch_statistics.launch(cover.grid, z, moments, cover)
         norm = stages.norm._replace(mean=moments.mean, variance=moments.variance)
         stages = stages._replace(norm=norm)
-    epilogue_forward.launch((cdiv(stages.gate.rows, tile.M), blocks), z, stages, tile)
+    epilogue_forward.launch((cdiv(stages.gate.rows, tile.M), cover.grid[1]), z, stages, tile)
     kept = z if epilogue.norm else None
     return Output(stages.y, lambda dy, want_dx: undo_stages(dy, kept, stages, epilogue))
 
