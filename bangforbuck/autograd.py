@@ -53,7 +53,7 @@ def _backend(name: BackendName, device: torch.device, dtype: torch.dtype) -> Bac
 
 def differentiate(run: Run, x: Tensor, *weights: Tensor | None, needs_y: bool = False) -> Tensor:
     """`needs_y` says that the gradient reads the output, which then must not change in place."""
-    y: Tensor = _Step.apply(run, needs_y, x, *weights)  # type: ignore[no-untyped-call]
+    y: Tensor = _Step.apply(run, needs_y, x, *weights)
     return y
 
 

@@ -164,7 +164,7 @@ class Classifier:
 
     def _check(self, pixels: Pixels) -> None:
         wanted = (*self.size, self.channels)
-        if not isinstance(pixels, np.ndarray) or (pixels.dtype, pixels.shape[1:]) != ("u1", wanted):
+        if getattr(pixels, "dtype", None) != np.uint8 or pixels.shape[1:] != wanted:
             raise UserError(f"give a stack of uint8 arrays of {wanted}; `predict` takes any others")
 
     def _probabilities(self, pixels: Pixels, rows: Indices | None) -> Probabilities:

@@ -14,10 +14,11 @@ from torch import Tensor, nn
 from bangforbuck.autograd import differentiate, on_backend_of
 from bangforbuck.engine.errors import UserError
 from bangforbuck.engine.options import BackendName
-from bangforbuck.kernels.backend import Backend, Operation
+from bangforbuck.kernels.backend import Backend
 from bangforbuck.kernels.conv import conv
 from bangforbuck.kernels.epilogue.stages import NORM_EPSILON, NORM_MOMENTUM, BatchNorm, Epilogue
 from bangforbuck.kernels.geometry import Activation, Convolution, Window
+from bangforbuck.kernels.operation import Operation
 from bangforbuck.kernels.pool import average_pool, max_pool
 from bangforbuck.kernels.tensors import Output, Weight, channels_first, channels_last, with_channels
 
@@ -168,7 +169,7 @@ class _Fused:
             weight = with_channels(weight, backend.padded(shape.channels))
         if filters > shape.filters:
             weight = torch.constant_pad_nd(weight, (0,) * 7 + (filters - shape.filters,))
-        given = (self.bias, self.slope, norm and norm.weight, norm and norm.bias)
+        given = (self.bias, self.slope, *((norm.weight, norm.bias) if norm else (None, None)))
         vectors = [None if each is None else with_channels(each, filters) for each in given]
         kept = list(norm.buffers())[:2] if norm else []  # the running mean and variance
         wide = torch.promote_types(backend.dtype, torch.float32)

@@ -55,8 +55,10 @@ class OnnxClassifier(Classifier):
         progress: bool | Observer = True,
     ) -> Evaluation:
         file, folder = self._file, None if out is None else Path(out).expanduser()
-        if data is None and not (data := file.origin and file.origin.data):
-            raise UserError(f"{self.path} names no data; give --data with a folder of images")
+        if data is None:
+            if not file.origin or not file.origin.data:
+                raise UserError(f"{self.path} names no data; give --data with a folder of images")
+            data = file.origin.data
         if folder:
             refuse_occupied(folder)
         if not self.parameters and folder:

@@ -104,7 +104,7 @@ class _Flow:
 
     def __init__(self, graph: onnx.GraphProto) -> None:
         self._tensors = {tensor.name: tensor for tensor in graph.initializer}
-        self.shapes = {name: tuple(tensor.dims) for name, tensor in self._tensors.items()}
+        self.shapes: dict[str, tuple[int, ...]] = {x.name: tuple(x.dims) for x in graph.initializer}
         self.shapes |= {s.values.name: tuple(s.dims) for s in graph.sparse_initializer}
         self._input = next(each.name for each in graph.input if each.name not in self.shapes)
         self._made_from = {name: {name} for name in self.shapes}

@@ -1,6 +1,9 @@
 """Folding batch norm into the weights beside it."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from bangforbuck.engine.counts import folded_norms
 from bangforbuck.engine.graph import Graph
@@ -20,7 +23,7 @@ def fold(graph: Graph, weights: Arrays) -> dict[str, Arrays]:
         norm, own = by_node.pop(name), by_node[host.name]
         gain = norm["weight"] / np.sqrt(norm["running_var"].astype(np.float64) + NORM_EPSILON)
         shift = norm["bias"] - norm["running_mean"] * gain
-        weight = own["weight"]  # (..., filters, height, width, channels of a group)
+        weight: NDArray[Any] = own["weight"]  # (..., filters, height, width, channels of a group)
         bias = own.get("bias", np.zeros(host.layer.bias_shape(host.input)))
         if host.name in graph.nodes[name].sources:
             weight, bias = weight * gain[:, None, None, None], bias * gain + shift

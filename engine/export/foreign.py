@@ -14,6 +14,7 @@ from bangforbuck.engine.errors import UserError
 from bangforbuck.engine.export.builder import Builder
 from bangforbuck.engine.export.metadata import describe_input
 from bangforbuck.engine.export.preprocessing import (
+    Layout,
     Preprocessing,
     as_labels,
     read_labels,
@@ -91,7 +92,7 @@ def _describe(graph: onnx.GraphProto, session: Any, given: Preprocessing) -> _In
     batch, *axes = (n if isinstance(n, int) and n > 0 else None for n in first.shape)
     size, layout = given.size and read_size(given.size), given.layout
     if len(axes) == 3:
-        ends = {"nchw": axes[0], "nhwc": axes[2]}
+        ends: dict[Layout, int | None] = {"nchw": axes[0], "nhwc": axes[2]}
         possible = [name for name, channels in ends.items() if channels in (1, 3)]
         if not possible or (layout and layout not in possible):
             raise UserError(

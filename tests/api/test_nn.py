@@ -1,6 +1,7 @@
 import copy
 import gc
 import weakref
+from functools import partial
 
 import pytest
 import torch
@@ -12,44 +13,13 @@ from bangforbuck.kernels.backend import Backend, KernelFault
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 BACKENDS = pytest.mark.parametrize("backend", ["torch", "triton"])
 CONVOLUTIONS = {
-    "plain": {
-        "in_channels": 3,
-        "out_channels": 5,
-        "kernel_size": (3, 2),
-        "stride": 2,
-        "padding": 1,
-    },
-    "relu pool": {
-        "in_channels": 1,
-        "out_channels": 8,
-        "kernel_size": 3,
-        "activation": "relu",
-        "pool": True,
-    },
-    "everything": {
-        "in_channels": 5,
-        "out_channels": 6,
-        "kernel_size": 2,
-        "padding": "same",
-        "bias": False,
-        "batch_norm": True,
-        "activation": "prelu",
-        "pool": True,
-    },
-    "groups": {
-        "in_channels": 6,
-        "out_channels": 4,
-        "kernel_size": 3,
-        "groups": 2,
-        "activation": "gelu",
-    },
-    "depthwise": {
-        "in_channels": 5,
-        "out_channels": 5,
-        "kernel_size": 3,
-        "groups": 5,
-        "activation": "silu",
-    },
+    "plain": partial(nn.Conv2d, 3, 5, (3, 2), stride=2, padding=1),
+    "relu pool": partial(nn.Conv2d, 1, 8, 3, activation="relu", pool=True),
+    "everything": partial(
+        nn.Conv2d, 5, 6, 2, 1, "same", bias=False, batch_norm=True, activation="prelu", pool=True
+    ),
+    "groups": partial(nn.Conv2d, 6, 4, 3, groups=2, activation="gelu"),
+    "depthwise": partial(nn.Conv2d, 5, 5, 3, groups=5, activation="silu"),
 }
 
 
@@ -82,7 +52,7 @@ def compare(ours, reference, x, tensors=(), references=()):
 @BACKENDS
 @pytest.mark.parametrize("name", CONVOLUTIONS)
 def test_convolution_matches_torch(name, backend):
-    module = nn.Conv2d(**CONVOLUTIONS[name], backend=backend)
+    module = CONVOLUTIONS[name](backend=backend)
     reference = copy.deepcopy(module).double()
     module.to(DEVICE)
     for training in (True, False) if module.norm else (True,):
