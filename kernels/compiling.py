@@ -43,7 +43,7 @@ def compile_launches(launches: Sequence[Launch], arch: int) -> list[KernelReport
         cause = "TRITON_INTERPRET is set" if INSTALLED else "Triton is not installed"
         raise KernelFault(launches[0].operation, f"cannot be compiled: {cause}")
     with _targeting(arch):
-        binaries = [launch.kernel.compile(launch.variant) for launch in launches]
+        binaries = [launch.kernel.compile(launch.variant, _spills) for launch in launches]
     return [
         KernelReport(
             launch.name,
@@ -82,6 +82,10 @@ def _targeting(arch: int) -> Iterator[None]:
         yield
     finally:
         triton.runtime.driver.set_active(None)  # the real one is found again when next needed
+
+
+def _spills(binary: Any) -> bool:
+    return _resources(binary.asm["cubin"])[1] > 0
 
 
 @cache

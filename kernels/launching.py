@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, TypeAlias, TypeVar
 
 import torch
@@ -24,7 +24,7 @@ Variant: TypeAlias = tuple[Any, ...]  # arguments, less all that the compiler do
 Guard: TypeAlias = Callable[["Kernel", Variant], None]
 
 WARPS = 4  # convolutions with 8 have given wrong results on an H100 (pytorch/pytorch#173068)
-REGISTERS = 255  # unless told that it may use all, ptxas spills a few to stay at 128
+MOST_REGISTERS = 255
 MOST_ELEMENTS = 2**31 - 1  # offsets are 32-bit, except into uint8 images
 GATHERED = (torch.uint8, torch.int32)  # read a number at a time, so they may start anywhere
 
@@ -116,6 +116,11 @@ def empty(shape: Sequence[int], like: Tensor, dtype: torch.dtype | None = None) 
     return tensor
 
 
+def _spills_on_card(binary: Any) -> bool:
+    binary[1, 1, 1]  # loads it, and launches nothing
+    return bool(binary.n_spills)
+
+
 class Kernel:
     def __init__(self, function: Callable[..., None], operation: str) -> None:
         self.name, self.operation = function.__name__, operation
@@ -141,16 +146,20 @@ class Kernel:
             # Triton's launcher flattens the records, and skips what the binary has fixed.
             binary[(*grid, 1, 1)[:3]](*arguments)
 
-    def compile(self, variant: Variant) -> Any:
+    def compile(self, variant: Variant, spills: Callable[[Any], bool] = _spills_on_card) -> Any:
         """For the current card of Triton's active driver."""
         with self._blamed("did not compile"):
             key = triton.runtime.driver.active.get_current_device(), variant
             if (binary := self._binaries.get(key)) is None:
                 mend_nested_records()
-                fixed = self.mapped(_fixed, variant)
-                binary = self._function.warmup(
-                    *fixed, grid=(1,), num_warps=WARPS, maxnreg=REGISTERS, sanitize_overflow=False
-                )
+                build = partial(
+                    self._function.warmup, *self.mapped(_fixed, variant), grid=(1,),
+                    num_warps=WARPS, sanitize_overflow=False,
+                )  # fmt: skip
+                # ptxas sometimes spills a few registers to stay at a round number. Allowed all of
+                # them from the start, it takes up to twice as many as it needs.
+                if spills(binary := build()):
+                    binary = build(maxnreg=MOST_REGISTERS)
                 self._binaries[key] = binary
         return binary
 
