@@ -1,6 +1,6 @@
 """Time loading folders of JPEGs, beside a plain Pillow loop.
 
-    python -m benchmarks.loading [--thumbnails 60000 600000] [--photos 500]
+    python -m benchmarks.loading [--thumbnails 60000 600000] [--photos 500] [--no-peer]
 
 Each figure comes from a fresh process, start-up included. CPU seconds count its workers too, and
 memory is the peak of the largest process. The files are synthetic, lie in the page cache, and are
@@ -9,6 +9,7 @@ deleted afterwards. Needs Linux or macOS.
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -29,14 +30,16 @@ for row, path in enumerate(paths):
 LOAD = """
 import sys
 from bangforbuck.engine.data.loading import load_dataset
-load_dataset(sys.argv[1], ({side}, {side}))
+load_dataset(sys.argv[1], (32, 32))
 """
-CASES = {
-    "Pillow loop": PILLOW_LOOP,
-    "first load": LOAD.format(side=32),
-    "again": LOAD.format(side=32),
-    "another size": LOAD.format(side=24),
-}
+CHECK = """
+import contextlib, io, sys
+from bangforbuck.cli import main
+with contextlib.redirect_stdout(io.StringIO()):
+    sys.exit(main(["check", sys.argv[1]]))
+"""
+CASES = {"first engine check": CHECK, "then a load at 32×32": LOAD}
+DISTINCT_PHOTOS = 50  # the rest are copies, which take as long to decode
 
 
 def write_folder(root: Path, count: int, width: int, height: int) -> None:
@@ -44,10 +47,17 @@ def write_folder(root: Path, count: int, width: int, height: int) -> None:
     grain = random.integers(0, 24, (height, width, 3), dtype=np.uint8)  # for realistic file sizes
     for label in range(10):
         (root / str(label)).mkdir(parents=True)
+    distinct, at_once = (count, 1000) if width <= 32 else (DISTINCT_PHOTOS, 1)
     for index in range(count):
-        coarse = Image.fromarray(random.integers(0, 232, (6, 6, 3), dtype=np.uint8))
-        smooth = np.asarray(coarse.resize((width, height), Image.Resampling.BILINEAR))
-        Image.fromarray(smooth + grain).save(root / f"{index % 10}/{index}.jpg", quality=85)
+        path = f"{root}/{index % 10}/{index}.jpg"
+        if index >= distinct:
+            shutil.copy(f"{root}/{index % 10}/{index % distinct}.jpg", path)
+            continue
+        if index % at_once == 0:
+            coarse = Image.fromarray(random.integers(0, 232, (6 * at_once, 6, 3), dtype=np.uint8))
+            smooth = coarse.resize((width, height * at_once), Image.Resampling.BILINEAR)
+            stack = np.asarray(smooth).reshape(at_once, height, width, 3) + grain
+        Image.fromarray(stack[index % at_once]).save(path, quality=85)
 
 
 def measure(program: str, data: Path, cache: Path) -> tuple[float, float, float]:
@@ -66,14 +76,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Time loading folders of JPEGs.")
     parser.add_argument("--thumbnails", type=int, nargs="*", default=[60_000, 600_000])
     parser.add_argument("--photos", type=int, nargs="*", default=[500])
+    parser.add_argument("--no-peer", action="store_true", help="Leave out the Pillow loop.")
     options = parser.parse_args()
+    cases = CASES if options.no_peer else {"Pillow loop": PILLOW_LOOP} | CASES
     folders = [(count, 32, 32) for count in options.thumbnails]
     folders += [(count, 4000, 3000) for count in options.photos]
     for count, width, height in folders:
         with tempfile.TemporaryDirectory() as scratch:
             data, cache = Path(scratch, "data"), Path(scratch, "cache")
             write_folder(data, count, width, height)
-            rows = [(case, *measure(program, data, cache)) for case, program in CASES.items()]
+            rows = [(case, *measure(program, data, cache)) for case, program in cases.items()]
         headers = [f"{count:,} at {height}×{width}", "Wall (s)", "CPU (s)", "Memory (MB)"]
         print(tabulate(rows, headers, floatfmt=".1f"), end="\n\n", flush=True)
 

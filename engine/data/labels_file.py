@@ -87,15 +87,20 @@ def read_rows(path: Path) -> list[Row]:
             raise UserError(
                 f"{path}, line {line}: {values['split']!r} is no split. Write train, val or test."
             )
-        rows.append(Row(line, values["file"], values.get("label"), values.get("group", ""), split))
+        file, group = (_whole(values.get(role, "")) for role in ("file", "group"))
+        rows.append(Row(line, file, values.get("label"), group, split))
     if None not in marks and 2 * sum(map(bool, marks)) > len(rows):
         rows = [_labelled(path, row, marked or []) for row, marked in zip(rows, marks, strict=True)]
     elif len(columns) == 1:
         raise _no_header(path)
-    # pandas writes whole numbers as 1.0 once a column has a gap.
     if all(re.fullmatch(r"(-?\d+(\.0)?)?", row.label or "") for row in rows):
-        return [row._replace(label=row.label and row.label.removesuffix(".0")) for row in rows]
+        return [row._replace(label=row.label and _whole(row.label)) for row in rows]
     return rows
+
+
+def _whole(cell: str) -> str:
+    """pandas writes whole numbers as 1.0 once a column has a gap."""
+    return cell[:-2] if cell.endswith(".0") and cell[:-2].lstrip("-").isdigit() else cell
 
 
 def _find_header(path: Path, text: str) -> tuple[str, int, list[str]]:

@@ -27,6 +27,7 @@ def read(root, table):
         "path\tlabel\t\nC:\\me\\images\\007.PNG\tcafé\t\n./images/b.png\tdog\t\n",
         ',image_id,label\n0, 7 , "cafe\u0301"\n1,b,dog\n',
         "007.png,café\nb.png,dog\n",
+        "id,label\n7.0,café\nb,dog\n",
         "id,breed\n007,café\nb,dog\n",
         "file,label\n007.png,café\nfile,label\nb.png,dog\nb.png,Dog\n",
     ],
@@ -71,6 +72,11 @@ def test_rows_and_pictures_without_a_partner_are_reported(tmp_path):
         "images/unlisted.png": "no label: it is not in labels.csv",
         "gone.png": "line 5 of labels.csv names no picture that is here",
     }
+
+
+def test_a_group_is_the_same_with_or_without_a_decimal_point(tmp_path):
+    groups = read(tmp_path, "file,label,group\n007.png,a,12\nb.png,b,12.0\n").groups
+    assert groups[0] == groups[1]
 
 
 def test_splits_come_from_a_column_or_from_folders(tmp_path):
