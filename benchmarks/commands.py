@@ -9,6 +9,7 @@ macOS.
 """
 
 import argparse
+import csv
 import json
 import os
 import shutil
@@ -23,6 +24,8 @@ from statistics import median
 from tempfile import TemporaryDirectory, mkdtemp
 
 from msgspec import Struct
+
+from bangforbuck.engine.bench.rows import three_digits
 
 ROOT = Path(__file__).resolve().parents[1]
 FOLDERS = {  # images, width, height
@@ -71,6 +74,7 @@ COMMANDS = [
         "train zoo/digits --out {out}",
         "bangforbuck.train('zoo/digits', out={out}, steps={steps}, progress=False)",
     ),
+    Command("tune digits, 2 minutes", "tune digits --time 2m --out {out}"),
     Command("predict, 1 file", "predict {model} {one}", "bangforbuck.load({model}).predict({one})"),
     Command(
         "predict, 10,000 files",
@@ -97,6 +101,7 @@ class Cost(Struct):
     seconds: float  # the median
     megabytes: int
     samples: int
+    not_training: float | None = None  # the share of a search's workers' time
 
 
 class CommandRow(Struct, kw_only=True):
@@ -168,6 +173,7 @@ def cost_of(command: Command, inputs: Inputs, clock: str, api: bool) -> Cost:
         while not samples or (len(samples) < QUICK_SAMPLES and samples[0][0] < QUICK_SECONDS):
             fresh = Path(mkdtemp(dir=scratch))
             paths = {name: inputs[name] for name in names} | {"out": fresh / "made"}
+            started = time.perf_counter()
             if api:
                 small = {name: inputs[SMALL.get(name, name)] for name in names}
                 warm_up = _call(command, small | {"out": fresh / "first"}, steps=2)
@@ -182,8 +188,17 @@ def cost_of(command: Command, inputs: Inputs, clock: str, api: bool) -> Cost:
                 samples.append(
                     python(["-m", "bangforbuck.cli", *words], fresh / "cache", clock)[:2]
                 )
+        idle = _share_outside_trials(fresh / "made/trials.csv", time.perf_counter() - started)
     seconds, peaks = zip(*samples, strict=True)
-    return Cost(float(f"{median(seconds):.4g}"), max(peaks), len(samples))
+    return Cost(float(f"{median(seconds):.4g}"), max(peaks), len(samples), idle)
+
+
+def _share_outside_trials(log: Path, wall_seconds: float) -> float | None:
+    if not log.exists():
+        return None
+    trials = list(csv.DictReader(log.read_text().splitlines()))
+    workers = {trial["worker"] for trial in trials} - {""}
+    return round(1 - sum(float(t["seconds"]) for t in trials) / (len(workers) * wall_seconds), 3)
 
 
 def _call(command: Command, paths: dict[str, Path], steps: int | None) -> str:
@@ -209,7 +224,10 @@ def measure(words: Sequence[str], folder: Path | None, clock: str) -> Iterator[C
 
 
 def cell(cost: Cost | None) -> str:
-    return f"{cost.seconds:#.3g} s, {cost.megabytes:,} MB".replace(". s", " s") if cost else ""
+    if cost is None:
+        return ""
+    idle = "" if cost.not_training is None else f", {cost.not_training:.0%} outside trials"
+    return f"{three_digits(cost.seconds)} s, {cost.megabytes:,} MB{idle}"
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

@@ -53,12 +53,13 @@ def bench(part: str, models: Sequence[str], options: argparse.Namespace) -> None
         arguments += ["--compile", options.compile]
     if part == "folder":
         arguments += ["--steps", str(FOLDER_STEPS)]
-    for model in models:
+    for large in sorted({model in LARGE for model in models}):
+        named = [f"zoo/{model}" for model in models if (model in LARGE) == large]
+        command = [sys.executable, "-m", "bangforbuck.cli", "bench", *named, *arguments]
         with TemporaryDirectory() as scratch:
             out = Path(scratch, "rows")
-            smaller = ["--set", "train.batch=16"] * (model in LARGE)
-            command = ["-m", "bangforbuck.cli", "bench", f"zoo/{model}", *arguments, *smaller]
-            subprocess.run([sys.executable, *command, "--out", out], cwd=ROOT, check=True)
+            command += ["--out", str(out), *["--set", "train.batch=16"] * large]
+            subprocess.run(command, cwd=ROOT, check=True)
             save(BENCH_ROWS, Row, saved(out, Row), lambda row: (row.model, row.case))
 
 

@@ -1,7 +1,7 @@
 """What will run on this machine, and whether the kernels are right on its card."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -37,14 +37,17 @@ class Diagnosis(Struct, kw_only=True):
     self_check: SelfCheck | None  # only a card has one
 
 
-def diagnose(models: Sequence[Path]) -> Diagnosis:
+def diagnose(models: Sequence[Path], tell: Callable[[str], None] = print) -> Diagnosis:
     """On a card, the kernels of these model folders are checked afresh."""
     setup = inspect_setup()
     obstacles = obstacles_in(setup)
     usable = setup.capability or setup.apple_gpu
     backend = choose_backend(Hardware(device="auto" if usable else "cpu"))
     machine, devices = describe_machine(backend), _devices(bool(setup.capability), setup.apple_gpu)
-    check = self_check(models, backend) if backend.name == "triton" else None
+    check = None
+    if backend.name == "triton":
+        tell("Checking the kernels against torch. Compiling them the first time takes a while.")
+        check = self_check(models, backend)
     if check and not check.passed and not obstacles:
         remedy = "report it, with this output; until then --backend auto uses torch"
         obstacles = [Obstacle("a kernel failed its self-check", remedy)]

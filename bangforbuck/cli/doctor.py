@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from bangforbuck.cli.output import AsJson, print_json, print_table, say
+from bangforbuck.cli.output import AsJson, note, print_json, print_table, say
 from bangforbuck.engine.errors import UserError
 from bangforbuck.zoo import find_model
 
@@ -33,7 +33,7 @@ def doctor(
 def _diagnose(as_json: bool) -> None:
     from bangforbuck.engine.diagnosis import diagnose
 
-    found = diagnose([find_model(model) for model in CHECKED_MODELS])
+    found = diagnose([find_model(model) for model in CHECKED_MODELS], note)
     if as_json:
         print_json(found)
     else:

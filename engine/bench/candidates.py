@@ -1,4 +1,4 @@
-"""Small depthwise networks, as a search tries them: several at once against one at a time."""
+"""The search's depthwise networks: several at once against one at a time."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,43 +11,38 @@ from bangforbuck.engine.bench.styles import Style, usual_best
 from bangforbuck.engine.bench.timing import Work, repeating
 from bangforbuck.engine.bench.training import step
 from bangforbuck.engine.bench.workload import workload
-from bangforbuck.engine.spec import Spec
-from bangforbuck.engine.spec_file import parse_spec
+from bangforbuck.engine.errors import UserError
+from bangforbuck.engine.spec import Recipe, Spec
 from bangforbuck.engine.training.preparation import fresh_model
 from bangforbuck.engine.training.trainer import Trainer
+from bangforbuck.engine.tuning import space
+from bangforbuck.engine.tuning.goal import Goal
 
-SHAPES = [(width, stages) for width in (8, 12, 16, 24) for stages in (2, 3)]
+SIZES = (1000, 1500, 2000, 3000, 5000, 10_000, 20_000, 30_000)  # parameters
+STRENGTH = 2  # of augmentation: warps and recolouring
 GPU_STEPS, CPU_STEPS = 1024, 8
 TURN = 128  # steps that one candidate queues before the next does
 
 
-def separable(like: Spec, width: int, stages: int) -> Spec:
-    """For the same images and classes as `like`."""
-    finish = {"padding": "same", "norm": "batch", "activation": "relu"}
-    layers: list[dict[str, object]] = [
-        {"type": "conv", "filters": width, "size": 3, "stride": 2, **finish}
-    ]
-    for stage in range(stages):
-        layers += [
-            {"type": "depthwise", "size": 3, "stride": 2 if stage else 1, **finish},
-            {"type": "conv", "filters": width * (stage + 2), "size": 1, **finish},
-        ]
-    layers += [{"type": "global_pool"}, {"type": "dense", "units": "classes"}]
-    frame = {key: getattr(like.input, key) for key in ("height", "width", "channels")}
-    augment = {"rotate": 10, "shift": 0.1, "zoom": 0.1, "brightness": 0.1, "contrast": 0.1}
-    train = {"rate": 0.01, "decay": 0.05, "smoothing": 0.1, "batch": like.train.batch}
-    return parse_spec(
-        {"classes": like.classes, "layers": layers, "input": frame, "augment": augment}
-        | {"train": train}
+def candidate(like: Spec, parameters: int) -> Spec:
+    """The search's first design at this size, for the same images and classes as `like`."""
+    frame = like.input
+    problem = space.Problem(
+        size=frame.size, channels=frame.channels, classes=like.classes, images=1
     )
+    design = space.Design(side=problem.sides[-1], strength=STRENGTH)
+    if not (fitted := space.fit(design, problem, parameters, Goal())):
+        raise UserError(f"{like.classes} classes do not fit into {parameters:,} parameters")
+    recipe = Recipe(batch=like.train.batch, rate=design.rate, decay=0.05, smoothing=0.05)
+    return space.spec_of(fitted, problem, recipe)
 
 
 def candidates(judge: Judge, name: str, spec: Spec) -> Iterator[Row]:
     """Setting each one up is timed too, because a search pays for it. Compiling is not."""
-    backend, name = judge.backend, f"depthwise, {name}'s images"
-    yield from step(judge, name, separable(spec, 16, 3))
+    backend, name = judge.backend, f"depthwise, for {name}"
+    yield from step(judge, name, candidate(spec, 3000))
     steps = judge.plan.steps or (GPU_STEPS if judge.on_gpu else CPU_STEPS)
-    specs = [separable(spec, *shape).with_recipe(steps=steps) for shape in SHAPES]
+    specs = [candidate(spec, size).with_recipe(steps=steps) for size in SIZES]
     dataset = workload(specs[0])[1]
     models = [fresh_model(each, dataset, seed=0) for each in specs]
 

@@ -112,7 +112,7 @@ def kernels(judge: Judge, name: str, spec: Spec) -> Iterator[Row]:
     flops_per_ms, bytes_per_ms = _peak_rates(judge)
 
     def library(piece: Piece) -> Work:
-        with usual_best(backend).cudnn(backend.device):
+        with usual_best(backend).cudnn():
             return _graphed(judge, piece.action(replace(backend, name="torch")))
 
     for piece in pieces_of_step(spec, backend):
@@ -141,7 +141,7 @@ def tile_sweep(judge: Judge, name: str, spec: Spec) -> Iterator[Row]:
         "turns_per_split": TURNS_PER_SPLIT,
     }
     for piece in pieces_of_step(spec, judge.backend):
-        action = piece.action(judge.backend)
+        action = piece.action(replace(judge.backend, verdicts=None))  # whose check takes notes too
         usual: dict[str, Any] = {}
         with recording(), tiles.noting(usual):
             action()

@@ -40,7 +40,7 @@ class PeerPredictor:
         self._function = style.compiled(PeerPredictor._probabilities)
         self._replay: Callable[[], Tensor] | None = None
         if style.graph:
-            with style.cudnn(device), torch.no_grad():
+            with style.cudnn(), torch.no_grad():
                 self._replay = replayable(lambda: self._function(self, self._pixels), device)
 
     @torch.no_grad()
@@ -51,7 +51,7 @@ class PeerPredictor:
     @torch.no_grad()
     def __call__(self, pixels: Pixels, rows: Indices) -> Probabilities:
         found = []
-        with self._style.cudnn(self._device):
+        with self._style.cudnn():
             for start in range(0, len(rows), self._batch):
                 part = torch.from_numpy(pixels[rows[start : start + self._batch]])
                 if self._replay or self._style.compile:  # which know one batch size

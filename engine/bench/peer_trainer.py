@@ -53,7 +53,7 @@ class PeerTrainer:
 
     def advance(self, steps: int) -> None:
         per_draw = max(1, IMAGES_PER_DRAW // self._spec.train.batch // self._group) * self._group
-        with self._style.cudnn(self._device):
+        with self._style.cudnn():
             while steps:
                 count, done = min(steps, per_draw), 0
                 script = self._draw(count)
@@ -97,7 +97,7 @@ class PeerTrainer:
         """A graph for a group of steps, and one for those left over. Warming up is undone."""
         state = [*self._network.state_dict().values(), *self._masters, *self._averages]
         fresh, replays = [tensor.detach().clone() for tensor in state], {}
-        with self._style.cudnn(self._device):
+        with self._style.cudnn():
             for steps in sorted({self._group, 1}, reverse=True):
                 work, warm_up = partial(self.run_steps, steps), partial(self.run_steps, 1)
                 replays[steps] = replayable(work, self._device, warm_up)

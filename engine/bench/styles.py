@@ -1,7 +1,7 @@
 """The ways of running PyTorch that are tried, of which the fastest becomes the peer."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Literal, ParamSpec, TypeVar
 
@@ -63,15 +63,10 @@ class Style:
         mode = "max-autotune-no-cudagraphs" if self.compile == "max-autotune" else self.compile
         return torch.compile(function, fullgraph=True, dynamic=False, mode=mode)
 
-    @contextmanager
-    def cudnn(self, device: torch.device) -> Iterator[None]:
-        if device.type != "cuda":
-            yield
-            return
-        with torch.backends.cudnn.flags(
+    def cudnn(self) -> AbstractContextManager[None]:
+        return torch.backends.cudnn.flags(
             enabled=True, benchmark=self.tuned, deterministic=False, allow_tf32=self.tf32
-        ):
-            yield
+        )
 
 
 def usual_best(backend: Backend) -> Style:

@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-import torch
-
 from bangforbuck.engine.bench.inference import peer_like
 from bangforbuck.engine.bench.judge import Judge
 from bangforbuck.engine.bench.peer_trainer import PeerTrainer
@@ -49,7 +47,9 @@ def recipe(judge: Judge, name: str, spec: Spec) -> Iterator[Row]:
     """Once compiled: every step and validation, and scoring the test images."""
     backend = judge.backend
     steps = judge.plan.steps or (None if judge.on_gpu else CPU_STEPS)
-    model, data = workload(spec.with_recipe(steps=steps), images_for(spec, steps))
+    model, data = workload(
+        spec.with_recipe(steps=steps or spec.train.steps), images_for(spec, steps)
+    )
     total, val, test = total_steps(model.spec, data), data.splits["val"], data.splits["test"]
 
     def fit(start: Model) -> None:
@@ -64,9 +64,8 @@ def recipe(judge: Judge, name: str, spec: Spec) -> Iterator[Row]:
 
     def peer(style: Style) -> Work:
         trainer = PeerTrainer(model, data, backend.device, style)
-        exact = replace(backend, dtype=torch.float32)
         predictor = peer_like(
-            Predictor(model, exact), replace(style, bf16=None, tf32=False), len(val) or len(test)
+            Predictor(model, backend), replace(style, bf16=None, tf32=False), len(val) or len(test)
         )
         trainer.advance(2)
         predictor(data.pixels, test)

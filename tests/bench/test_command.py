@@ -1,16 +1,17 @@
 """`engine bench`. No test here depends on how fast anything is."""
 
 import importlib.util
+from dataclasses import replace
 
 import pytest
 import torch
 
-from bangforbuck.engine.bench import inference, suite, training
+from bangforbuck.engine.bench import inference, judge, suite, training
 from bangforbuck.engine.bench.plan import Case
 from bangforbuck.engine.bench.rows import PLAIN, read_rows
 from tests.bench.test_peers import SLIDING
 from tests.commands import engine
-from tests.specs import write_spec
+from tests.specs import CPU, write_spec
 
 QUICKLY = ["--seconds", 0.01, "--device", "cpu"]
 ONE_LAYER = """\
@@ -79,7 +80,9 @@ def test_the_compiled_peer(model):
 
 
 @interpreted
-def test_each_kernel_and_tile(tmp_path):
+def test_each_kernel_and_tile(tmp_path, monkeypatch):
+    checked = replace(CPU, name="triton", verdicts=tmp_path)  # as on a card
+    monkeypatch.setattr(judge, "choose_backend", lambda _: checked)
     model, cases = write_spec(tmp_path, ONE_LAYER), ["--case", "kernels", "--case", "tiles"]
     rows = engine("bench", model, *QUICKLY, *cases, "--backend", "triton", "--json").json
     assert not any(row["failures"] for row in rows)
