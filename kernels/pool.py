@@ -1,6 +1,5 @@
 """Max and average pooling over any window. A window as large as the map pools globally."""
 
-from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -178,7 +177,13 @@ def sample(draw: Draw, x: Tensor, window: Window) -> Sample:
     return Sample((draw.maps_like(x), window))
 
 
-max_pool = Operation("max_pool", max_pool_on_torch, partial(_on_triton, maximum=True), sample)
-average_pool = Operation(
-    "average_pool", average_pool_on_torch, partial(_on_triton, maximum=False), sample
-)
+def max_pool_on_triton(x: Tensor, window: Window) -> Output:
+    return _on_triton(x, window, maximum=True)
+
+
+def average_pool_on_triton(x: Tensor, window: Window) -> Output:
+    return _on_triton(x, window, maximum=False)
+
+
+max_pool = Operation("max_pool", max_pool_on_torch, max_pool_on_triton, sample)
+average_pool = Operation("average_pool", average_pool_on_torch, average_pool_on_triton, sample)

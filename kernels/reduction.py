@@ -42,7 +42,7 @@ def tree_for(
     while level > 1:
         nodes, level = nodes + level, cdiv(level, fan_in)
     counters = power_of_two(max(sums * nodes, 1024))
-    by_length = _arrivals.setdefault(owner, {})
+    by_length = _arrivals.setdefault(owner, {})  # type: ignore[no-untyped-call]
     if counters not in by_length:
         by_length[counters] = owner.new_zeros(counters, dtype=torch.int32)
     shares = empty((max(sums * nodes, 1), size), owner, dtype)

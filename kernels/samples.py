@@ -80,8 +80,13 @@ def copied(value: Any, copy: Callable[[Tensor], Tensor]) -> Any:
 
 
 def widened(value: Any) -> Any:
-    """A copy in float64."""
-    return copied(value, lambda t: t.to(torch.double if t.is_floating_point() else t.dtype).clone())
+    """A copy on the CPU, in float64."""
+
+    def widen(tensor: Tensor) -> Tensor:
+        dtype = torch.float64 if tensor.is_floating_point() else tensor.dtype
+        return tensor.to("cpu", dtype, copy=True)
+
+    return copied(value, widen)
 
 
 def named_tensors(value: Any, name: str) -> Iterator[tuple[str, Tensor]]:

@@ -5,7 +5,7 @@ a gradient shows whether the forward kernel saved the right things. Only passes 
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from hashlib import sha256
@@ -65,7 +65,8 @@ class CheckedCall:
                     self._examine(key[-1], want_dx)
                 _passed.add(key)
 
-        with tiles.noting(self._choices), guarded(admit):
+        card = torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext()
+        with card, tiles.noting(self._choices), guarded(admit):
             yield
 
     def _verdict(self, chain: Chain) -> Path:
