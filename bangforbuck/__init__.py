@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from bangforbuck.leaderboard.board import leaderboard as leaderboard
     from bangforbuck.runs import resume as resume
     from bangforbuck.runs import train as train
+    from bangforbuck.search import tune as tune
 
 _HOMES = {
     "Classifier": "classifier",
