@@ -16,6 +16,7 @@ from onnx import helper
 from bangforbuck.engine.errors import UserError
 from bangforbuck.engine.export.arena import Step, plan
 from bangforbuck.engine.export.probing import probe
+from bangforbuck.engine.export.tables import STAND_IN, Table, tabulate
 from bangforbuck.engine.model import Model
 
 ENTRY = "network"
@@ -24,7 +25,7 @@ CALL = re.compile(r"^    node\d+_(\w+)\((.*)\);$", re.MULTILINE)
 BYTES = {"float": 4, "int8_t": 1, "uint8_t": 1, "int32_t": 4, "int64_t": 8, "bool": 1}
 ELEMENTWISE = {
     *("add", "sub", "mul", "div", "sqrt", "erf", "relu", "prelu", "sigmoid"),
-    *("batchnormalization", "qlinearadd", "reshape"),
+    *("batchnormalization", "qlinearadd", "reshape", "table"),
 }
 
 
@@ -42,11 +43,13 @@ def to_c(proto: onnx.ModelProto, model: Model, path: Path) -> CSource:
     """`path` is where the source will be, with its header beside it."""
     if not re.fullmatch(r"[\w.+ -]+", path.name):
         raise UserError(f"C cannot include a header named after {path.name}; choose a plainer name")
+    single = _for_one_image(proto, model)
+    tables = tabulate(single)
     try:
-        generated = _converter().compile(_for_one_image(proto, model))
+        generated = _converter().compile(single)
     except CompilerError as error:
         raise UserError(f"the C converter refuses this network ({error}); export ONNX") from None
-    operators, body = _split(generated)
+    operators, body = _split(_with_tables(generated, tables))
     body, ram_bytes = _in_arena(body)
     name = re.sub(r"^(?=[^a-z])", "model_", re.sub(r"[^a-z0-9]+", "_", path.stem.lower()))
     header_name = path.with_suffix(".h").name
@@ -60,6 +63,7 @@ def to_c(proto: onnx.ModelProto, model: Model, path: Path) -> CSource:
         "ram_bytes": ram_bytes,
     }
     weights = sum(onnx.numpy_helper.to_array(each).nbytes for each in proto.graph.initializer)
+    weights += sum(table.nbytes for table in tables)
     header, source = (render(template, **values) for template in ("model.h.j2", "model.c.j2"))
     return CSource(name, header_name, header, source, weights, ram_bytes)
 
@@ -94,6 +98,21 @@ def _for_one_image(proto: onnx.ModelProto, model: Model) -> onnx.ModelProto:
     for node in graph.node:
         node.name = ""  # so that each function is named after its operator
     return single
+
+
+def _with_tables(generated: str, tables: list[Table]) -> str:
+    waiting, stand_in = iter(tables), STAND_IN.lower()
+
+    def look_up(function: re.Match[str]) -> str:
+        table = next(waiting)
+        batch, *rest = map(int, re.findall(r"\d+", function[2]))
+        values = {"table": table.tolist(), "batch": batch, "each": prod(rest) // len(table)}
+        return render("table.c.j2", signature=function[1], **values).rstrip()
+
+    generated = re.sub(rf"(node\d+)_{stand_in}\(", r"\1_table(", generated)
+    generated = re.sub(rf"(?ms)^static inline \w+ \w+_{stand_in}\(.*?^}}\n", "", generated)
+    definition = r"(?ms)^(EMX_NODE_FN void node\d+_table\([^\n]* output([][\d]+)\)) {.*?^}"
+    return re.sub(definition, look_up, generated)
 
 
 def _split(generated: str) -> tuple[str, str]:

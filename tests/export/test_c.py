@@ -13,9 +13,15 @@ from bangforbuck.engine.export.c_host import run_on_host
 from bangforbuck.engine.export.c_source import to_c
 from bangforbuck.engine.export.conversion import to_onnx
 from bangforbuck.engine.export.quantising import quantise
-from bangforbuck.engine.spec_file import read_spec
-from bangforbuck.zoo import entries
-from tests.export.models import NETWORKS, by_engine, by_onnxruntime, random_model
+from tests.export.models import (
+    HEAD,
+    NETWORKS,
+    by_engine,
+    by_onnxruntime,
+    conv,
+    random_model,
+    spec_of,
+)
 
 STRICT_CC = ["cc", "-Wall", "-Wextra", "-Werror"]
 
@@ -38,10 +44,17 @@ def test_int8_c_has_the_quantised_graphs_answers(name):
     assert np.median(errors) < 1e-5 and errors.max() < 0.03  # a tie may round the other way
 
 
-def test_int8_needs_the_ram_that_the_tuner_counts():
-    model = random_model(read_spec(entries()["digits"] / "model.toml"))
-    proto = quantise(to_onnx(model), by_engine(model, 8)[0], integer_operators=True)
-    assert to_c(proto, model, Path("net.c")).ram_bytes == count(model.graph).peak_activations
+@pytest.mark.parametrize("activation", ["relu", "silu", "prelu"])
+def test_int8_needs_the_ram_that_the_tuner_counts(activation):
+    block = conv(8, padding=1, norm="batch", activation=activation)
+    layers = [block, {"type": "max_pool"}, block | {"filters": 48}, {"type": "global_pool"}, HEAD]
+    model = random_model(spec_of(layers, height=16, width=16, channels=1))
+    pixels, _ = by_engine(model, 16)
+    proto = quantise(to_onnx(model), pixels, integer_operators=True)
+    c = to_c(proto, model, Path("net.c"))
+    assert c.ram_bytes == count(model.graph).peak_activations
+    found = run_on_host(STRICT_CC, c, pixels).probabilities
+    assert np.median(np.abs(found - by_onnxruntime(proto, pixels)).max(1)) < 1e-5
 
 
 def test_two_models_link_into_one_program_and_keep_their_labels(tmp_path):
