@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -84,7 +85,9 @@ def main() -> None:
     for count, width, height in folders:
         with tempfile.TemporaryDirectory() as scratch:
             data, cache = Path(scratch, "data"), Path(scratch, "cache")
-            write_folder(data, count, width, height)
+            # A child's peak memory starts from its parent's, so this process must stay small.
+            with ProcessPoolExecutor(1) as pool:
+                pool.submit(write_folder, data, count, width, height).result()
             rows = [(case, *measure(program, data, cache)) for case, program in cases.items()]
         headers = [f"{count:,} at {height}×{width}", "Wall (s)", "CPU (s)", "Memory (MB)"]
         print(tabulate(rows, headers, floatfmt=".1f"), end="\n\n", flush=True)
