@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from bangforbuck.engine.tuning.bench import Bench
 from bangforbuck.engine.tuning.choice import choose, reaches
 from bangforbuck.engine.tuning.goal import Goal
+from bangforbuck.engine.tuning.leads import CHANGES, Lead
 from bangforbuck.engine.tuning.planning import (
     LADDER,
     LONG_EPOCHS,
@@ -23,14 +24,10 @@ from bangforbuck.engine.tuning.planning import (
     order_for,
     short_seconds,
 )
-from bangforbuck.engine.tuning.scouting import CHANGES, Lead, Scouts
+from bangforbuck.engine.tuning.scouting import Scouts
 from bangforbuck.engine.tuning.space import (
     MOST_EXTRA,
-    Design,
     cost_of,
-    depths,
-    fit,
-    fit_somehow,
     spec_of,
 )
 from bangforbuck.engine.tuning.trials import Order, Trial
@@ -38,9 +35,8 @@ from bangforbuck.engine.tuning.trials import Order, Trial
 # Under a limit: each size over the largest allowed, and its share of the time.
 APPROACH = ((4.0, 0.33), (2.0, 0.14), (1.0, 0.47), (0.4, 0.06))
 TOP_WEIGHT = 2.5  # the largest size's time, over each other's
-KEPT_FOR_REFINING = 0.3  # of the time, where it allows many epochs
-STEPS_FOR_DEPTH = (8_000, 30_000, 100_000)  # from which two more blocks repay their time
-WIDTH_FOR_FULL, WIDTH_FOR_DEPTH = 11, 7  # in the stem; narrower networks need the channels more
+KEPT_FOR_REFINING, EPOCHS_FOR_REFINING = 0.25, 200  # of the time, where it allows so many
+STEPS_FOR_DEPTH = (6_000, 20_000, 60_000)  # from which two more blocks repay their time
 RIVAL_LOSS = 1.1  # times the best, within which another parent keeps its lane
 CLOSE_SIZES = 1.3  # between which nothing more is tried
 STALE_ROUNDS = 3
@@ -53,10 +49,9 @@ Idea = tuple[str, Lead, Trial | None]  # a purpose, a design, and the trial to s
 
 
 def search(bench: Bench) -> None:
-    scouts = Scouts(bench)
-    if leads := scouts.explore():
+    if leads := Scouts(bench).explore():
         descent = _Descent(bench, leads)
-        descent.descend(0 if scouts.starved else KEPT_FOR_REFINING)
+        descent.descend()
         descent.refine()
 
 
@@ -67,12 +62,12 @@ class _Descent:
         self._ladder = ladder(bench)
         self._short = short_seconds(bench)
 
-    def descend(self, kept_share: float) -> None:
+    def descend(self) -> None:
         bench, goal, top = self._bench, self._goal, self._ladder[0]
-        allowed = self._largest_allowed()
+        allowed, began = self._largest_allowed(), bench.left
         if allowed < top and not goal.min_accuracy:
             wanted = [(round(allowed * over), share) for over, share in APPROACH]
-            rungs, kept_share = [(size, share) for size, share in wanted if size <= 1.5 * top], 0
+            rungs, kept = [(size, share) for size, share in wanted if size <= 1.5 * top], 0.0
         else:
             sizes = {
                 min(top, 3 * allowed),
@@ -80,16 +75,21 @@ class _Descent:
                 *(s for s in self._ladder if 1.5 * s < allowed),
             }
             rungs = [(s, TOP_WEIGHT if s == max(sizes) else 1) for s in sorted(sizes, reverse=True)]
-        kept, parents = bench.left * kept_share, list[Trial]()
+            first = next(trial for trial in bench.trials if trial.validation)
+            ample = epochs_in(bench, bench.left, first.design) > EPOCHS_FOR_REFINING
+            kept = bench.left * KEPT_FOR_REFINING * ample
+        parents: list[Trial] = []
         for place, (size, weight) in enumerate(rungs):
             seconds = (bench.left - kept) * weight / sum(weight for _, weight in rungs[place:])
-            ideas = self._children(parents) if parents else self._founders()
+            if size < allowed and not kept:  # time that others left is better spent on refining
+                seconds = min(seconds, began * weight / sum(weight for _, weight in rungs))
+            ideas = self._children(parents) if parents else self._founders(size, seconds)
             limits = NO_LIMITS if size > allowed else goal
             parents = self._round(ideas, size, limits, seconds) or parents
 
     def _largest_allowed(self) -> int:
         size = min(self._ladder[0], self._goal.max_params or self._ladder[0])
-        design = self._shaped(self._leads[0], size, self._goal)
+        design = self._leads[0].shaped(self._bench.problem, size, self._goal)
         fitted = cost_of(spec_of(design, self._bench.problem)).parameters if design else size
         return size if fitted > 0.9 * size else fitted  # another limit may bind first
 
@@ -121,15 +121,15 @@ class _Descent:
         tried = [trial.cost.parameters for trial in self._bench.trials if trial.order.parent]
         below = max((each for each in tried if each < size), default=size / 6)
         target = round(math.sqrt(size * below))
-        design = self._shaped(self._lead_of(chosen), target, goal)
+        design = self._lead_of(chosen).shaped(self._bench.problem, target, goal)
         gets = cost_of(spec_of(design, self._bench.problem)).parameters if design else 0
         return target if size / below > CLOSE_SIZES and gets > below else None
 
-    def _founders(self) -> Iterator[Idea]:
+    def _founders(self, size: int, seconds: float) -> Iterator[Idea]:
         """Short trials cannot show what depth gains in a long one, so it is added here."""
         bench, lead = self._bench, self._leads[0]
-        if design := self._shaped(lead, self._ladder[-1] * 3, NO_LIMITS):
-            epochs = min(epochs_in(bench, bench.left, design), 3 * LONG_EPOCHS)
+        if design := lead.shaped(bench.problem, size, NO_LIMITS):
+            epochs = min(LONG_EPOCHS, epochs_in(bench, seconds, design))
             steps = epochs * bench.problem.images / batch_of(bench)
             extra = min(MOST_EXTRA, 2 * bisect_right(STEPS_FOR_DEPTH, steps))
             if extra > lead.design.extra:
@@ -143,7 +143,7 @@ class _Descent:
         for parent in (best, *rivals[: self._bench.lanes // 2]):
             yield "", self._lead_of(parent), parent
         for name in VARIATIONS:
-            yield name, CHANGES[name](self._lead_of(best), self._bench.problem), best
+            yield name, CHANGES[name].make(self._lead_of(best), self._bench.problem), best
 
     def _round(
         self,
@@ -157,7 +157,7 @@ class _Descent:
         for purpose, lead, parent in ideas:
             if len(leads) == bench.lanes:
                 break
-            if (design := self._shaped(lead, size, limits)) is None:
+            if (design := lead.shaped(bench.problem, size, limits)) is None:
                 continue
             epochs = min(LONG_EPOCHS, epochs_in(bench, seconds, design))
             design = lead.augmented(bench, design, epochs + self._epochs_behind(parent))
@@ -171,18 +171,6 @@ class _Descent:
         trials = bench.run(list(leads))
         self._by_trial |= {t.number: leads[t.order] for t in trials if t.order in leads}
         return trials
-
-    def _shaped(self, lead: Lead, size: int, limits: Goal) -> Design | None:
-        """Smaller networks trade full convolutions for channels first, and then depth."""
-        problem, design = self._bench.problem, lead.design
-        design = replace(design, full=min(design.full, sum(depths(design, problem))))
-        while design.full or design.extra:
-            found = fit(design, problem, size, limits)
-            if found and found.widths[0] >= (WIDTH_FOR_FULL if design.full else WIDTH_FOR_DEPTH):
-                return found
-            less = {"full": design.full - 1} if design.full else {"extra": design.extra - 1}
-            design = replace(design, **less)
-        return fit(design, problem, size, limits) or fit_somehow(design, problem, size, limits)
 
     def _lead_of(self, trial: Trial) -> Lead:
         """A scout lacks the symmetries that were found after it began."""

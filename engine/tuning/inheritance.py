@@ -41,6 +41,9 @@ def inherit(parent: Model, fresh: Model) -> Arrays:
         if isinstance(node.layer, Conv | Dense):
             inputs = orders.get(streams[old.sources[0]], np.arange(old.input.channels))
             trained = _whole_filters(parent.weights, name)[outputs]
+            if isinstance(node.layer, Dense) and node.input[:2] != old.input[:2]:
+                spread = trained.sum((1, 2), keepdims=True) / (node.input.height * node.input.width)
+                trained = np.tile(spread, (1, *node.input[:2], 1))
             filters = _fitted(trained[..., inputs[: node.input.channels]], fresh.weights, name)
             separable = f"{name}{TAPS}.weight" in weights
             weights |= _factorised(filters, name) if separable else {f"{name}.weight": filters}

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from bangforbuck.engine.spec import Recipe
 from bangforbuck.engine.tuning.bench import Bench
 from bangforbuck.engine.tuning.goal import Goal
-from bangforbuck.engine.tuning.space import Design, cost_of, fit_somehow, most_steps, spec_of
+from bangforbuck.engine.tuning.space import Design, cost_of, least_cost, most_steps, spec_of
 from bangforbuck.engine.tuning.trials import Order, Trial
 
 LADDER = (100, 300, 1_000, 3_000, 10_000, 30_000, 100_000, 300_000, 1_000_000, 3_000_000)
@@ -60,8 +60,8 @@ def ladder(bench: Bench) -> list[int]:
     done = [trial for trial in bench.trials if trial.validation]
     images = bench.left * bench.lanes * (speed(bench, done[0].cost.macs) if done else 0)
     top = max(LEAST_TOP, images / IMAGES_A_PARAMETER)
-    least = Design(side=bench.problem.sides[0])
-    possible = [size for size in LADDER if fit_somehow(least, bench.problem, size, NO_LIMITS)]
+    least = least_cost(bench.problem, bench.problem.sides[0]).parameters
+    possible = [size for size in LADDER if size >= 2 * least]
     sizes = [size for size in possible if USUAL_BOTTOM <= size <= top]
     return sizes[::-1] or possible[:1]
 

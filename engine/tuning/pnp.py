@@ -12,6 +12,7 @@ from statistics import StatisticsError, correlation
 from msgspec import Struct
 
 from bangforbuck.engine.errors import UserError
+from bangforbuck.engine.graph import Graph
 from bangforbuck.engine.layers.base import Layer
 from bangforbuck.engine.layers.filters import Conv, Dense
 from bangforbuck.engine.layers.pooling import MaxPool
@@ -28,6 +29,7 @@ EXPECTED_ROUNDS, EXPECTED_TRIALS = 20, 40
 TRIAL_EPOCHS, FINAL_EPOCHS = 20, 100  # at most
 SIZE_AGENTS, OTHER_AGENTS = 5, 3
 WIDTH_STEP = 32
+MOST_PARAMETERS = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -176,9 +178,16 @@ class _Agents:
 
     def _fits(self, spec: Spec) -> bool:
         try:
-            return self._bench.goal.allows(cost_of(spec))
+            cost, nodes = cost_of(spec), Graph(spec).nodes.values()
         except UserError:  # pooled away to nothing, or past the engine's limits
             return False
+        overhangs = any(
+            isinstance(node.layer, Conv) and node.layer.size > max(Stage.size, *node.input[:2])
+            for node in nodes
+        )
+        return (
+            self._bench.goal.allows(cost) and cost.parameters <= MOST_PARAMETERS and not overhangs
+        )
 
 
 def _tune_stage(agents: _Agents, net: Net) -> Net:

@@ -22,7 +22,7 @@ from bangforbuck.kernels.geometry import Activation
 SIDES = (8, 12, 16, 24, 32, 48, 64, 96, 128)
 STRIDED_FROM = 20  # pixels a side; smaller images have no detail to spare
 LAST_MAP = 5  # pixels a side, at most
-LEAST_WIDTH, WORKABLE_WIDTH, MOST_WIDTH = 2, 4, 1024
+LEAST_WIDTH, WORKABLE_WIDTH, MOST_WIDTH = 2, 3, 1024
 MOST_EXTRA = 6
 LEAST_STEPS = 1500  # that are always worth taking, however few the images
 TAPS = "-taps"  # ends the name of the depthwise half of a separable convolution
@@ -79,6 +79,7 @@ class Design(Struct, frozen=True, kw_only=True):
     rate: float = 0.03
 
 
+@lru_cache(4096)
 def cost_of(spec: Spec) -> Cost:
     counts = count(Graph(spec))
     return Cost(counts.parameters, counts.macs_per_prediction, counts.peak_activations)
@@ -125,20 +126,21 @@ def fit(design: Design, problem: Problem, parameters: int, goal: Goal) -> Design
             return False
         return cost.parameters <= parameters and goal.allows(cost)
 
-    widths, low, most = [LEAST_WIDTH] * len(profile), 0.0, float(MOST_WIDTH)
+    widths, scale, most = [LEAST_WIDTH] * len(profile), 0.0, float(MOST_WIDTH)
     if not allowed(widths):
         return None
     # Memory limits the first layers soonest, so the later ones take up what is left.
+    least_step = 1 / design.taper
     for first in range(len(widths)):
-        high = most
-        while (high - low) * design.taper > 0.5:
-            scale = (low + high) / 2
-            later = [max(LEAST_WIDTH, round(scale * share)) for share in profile[first:]]
-            if allowed(widths[:first] + later):
-                widths[first:], low = later, scale
+        step, rising = least_step if first else math.sqrt(min(parameters, 10**6)) / 8 + 1, True
+        while step >= least_step:
+            later = [max(LEAST_WIDTH, round((scale + step) * share)) for share in profile[first:]]
+            if scale + step <= most and allowed(widths[:first] + later):
+                widths[first:], scale = later, scale + step
             else:
-                high = scale
-        most = min(most, 3 * high)
+                rising = False
+            step *= 2 if rising else 0.5
+        most = min(most, 3 * scale + 1)
     return replace(design, widths=tuple(widths))
 
 
@@ -153,13 +155,15 @@ def fit_somehow(design: Design, problem: Problem, parameters: int, goal: Goal) -
     return max(fitting, key=lambda found: min(found.widths), default=None)
 
 
+def least_cost(problem: Problem, side: int) -> Cost:
+    plain = Design(side=side)
+    widths = (LEAST_WIDTH,) * (len(depths(plain, problem)) + 1)
+    return cost_of(spec_of(replace(plain, widths=widths), problem))
+
+
 def check_goal(problem: Problem, goal: Goal) -> None:
-    plain = Design(side=problem.sides[-1])
-    if fit_somehow(plain, problem, goal.max_params or 2**62, goal):
-        return
-    least = Design(side=problem.sides[0])
-    widths = (LEAST_WIDTH,) * (len(depths(least, problem)) + 1)
-    refuse_limits(cost_of(spec_of(replace(least, widths=widths), problem)), goal, "the smallest")
+    if not goal.allows(cost := least_cost(problem, problem.sides[0])):
+        refuse_limits(cost, goal, "the smallest")
 
 
 def refuse_limits(cost: Cost, goal: Goal, which: str) -> None:
