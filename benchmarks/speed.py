@@ -59,8 +59,10 @@ def bench(part: str, models: Sequence[str], options: argparse.Namespace) -> None
         with TemporaryDirectory() as scratch:
             out = Path(scratch, "rows")
             command += ["--out", str(out), *["--set", "train.batch=16"] * large]
-            subprocess.run(command, cwd=ROOT, check=True)
-            save(BENCH_ROWS, Row, saved(out, Row), lambda row: (row.model, row.case))
+            try:
+                subprocess.run(command, cwd=ROOT, check=True)
+            finally:  # what was measured before an interruption is kept
+                save(BENCH_ROWS, Row, saved(out, Row), lambda row: (row.model, row.case))
 
 
 def _against_pytorch(row: Row) -> list[str]:
