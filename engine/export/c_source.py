@@ -25,7 +25,7 @@ CALL = re.compile(r"^    node\d+_(\w+)\((.*)\);$", re.MULTILINE)
 BYTES = {"float": 4, "int8_t": 1, "uint8_t": 1, "int32_t": 4, "int64_t": 8, "bool": 1}
 ELEMENTWISE = {
     *("add", "sub", "mul", "div", "sqrt", "erf", "relu", "prelu", "sigmoid"),
-    *("batchnormalization", "qlinearadd", "reshape", "table"),
+    *("batchnormalization", "qlinearadd", "reshape", "cast", "table"),
 }
 
 

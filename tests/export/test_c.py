@@ -48,7 +48,7 @@ def test_int8_c_has_the_quantised_graphs_answers(name):
 def test_int8_needs_the_ram_that_the_tuner_counts(activation):
     block = conv(8, padding=1, norm="batch", activation=activation)
     layers = [block, {"type": "max_pool"}, block | {"filters": 48}, {"type": "global_pool"}, HEAD]
-    model = random_model(spec_of(layers, height=16, width=16, channels=1))
+    model = random_model(spec_of(layers, height=16, width=16))
     pixels, _ = by_engine(model, 16)
     proto = quantise(to_onnx(model), pixels, integer_operators=True)
     c = to_c(proto, model, Path("net.c"))

@@ -147,7 +147,8 @@ def test_c_is_compiled_run_and_weighed(trained, tmp_path, monkeypatch):
 
     small = engine("export", trained.folder, "--out", tmp_path / "small.c", "--int8", "--json").json
     assert small["agreement"] == 1
-    assert small["parameters"] < small["weight_bytes"] < 2 * small["parameters"]
+    normalising_tables = 3 * 256
+    assert 1 < (small["weight_bytes"] - normalising_tables) / small["parameters"] < 2
     assert small["flash_bytes"] > small["weight_bytes"]
 
     monkeypatch.setenv("CC", "no-such-compiler")
