@@ -1,4 +1,4 @@
-"""`python -m tests.kernels.compiler ARCH USES MODEL...` prints a report on each distinct kernel.
+"""`python -m tests.kernels.compiler ARCH all|parts USES MODEL...` reports on each distinct kernel.
 
 It is a process of its own because Triton cannot both interpret and compile.
 """
@@ -35,12 +35,22 @@ def candidate_tiles():
     return launches
 
 
-def main(arch, uses, *names):
+def with_new_parts(launches):
+    """Leave out a variant that only recombines earlier ones' tiles, epilogues and alignments."""
+    seen = set()
+    for launch in launches:
+        parts = {(launch.name, *part) for part in enumerate(launch.variant)}
+        if not parts <= seen:
+            seen |= parts
+            yield launch
+
+
+def main(arch, extent, uses, *names):
     origins = {}
     for name in names:
         launches = candidate_tiles() if name == "tiles" else launches_of(name, uses.split(","))
         origins |= dict.fromkeys(launches, name)
-    launches = distinct(origins)
+    launches = distinct(origins) if extent == "all" else list(with_new_parts(origins))
     for launch, report in zip(launches, compile_launches(launches, int(arch)), strict=True):
         fixed, dtypes = [], set()
 

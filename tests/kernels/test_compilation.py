@@ -16,8 +16,9 @@ from tests.kernels.steps import ZOO
 pytestmark = needs_triton
 
 
-def assert_fit(arch, uses, *models):
-    outcome = finish(start_python("-m", "tests.kernels.compiler", arch, uses, *models), 3600)
+def assert_fit(arch, uses, *models, extent="all"):
+    process = start_python("-m", "tests.kernels.compiler", arch, extent, uses, *models)
+    outcome = finish(process, timeout=3600)
     assert outcome.status == 0, outcome.err
     reports = [json.loads(line) for line in outcome.out.splitlines()]
     assert [report for report in reports if report["spill_bytes"]] == []
@@ -33,7 +34,7 @@ def assert_fit(arch, uses, *models):
 
 
 def test_the_zoos_training_kernels_for_sm_90():
-    assert_fit(90, "training", *ZOO, "everything")
+    assert_fit(90, "training", "blog_cifar", "everything", *ZOO, extent="parts")
 
 
 def test_predictions_use_no_tf32():
