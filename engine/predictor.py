@@ -13,11 +13,12 @@ from bangforbuck.engine.tensor import Tape, Tensor
 from bangforbuck.engine.views import blank_script, crop_views, resident_images
 from bangforbuck.kernels.backend import Backend
 from bangforbuck.kernels.batch import assemble
-from bangforbuck.kernels.batch.script import Assembly
+from bangforbuck.kernels.batch.script import Assembly, Script
 
 # Numbers in a batch's largest map: a CPU is fastest within its cache, a GPU when it is full.
 CPU_BATCH_NUMBERS = 2**21
 GPU_BATCH_NUMBERS = 2**26
+MOST_IMAGES = 4096
 
 
 class Predictor:
@@ -30,7 +31,7 @@ class Predictor:
         self.network = Network(model.graph, backend, model.weights)
         frame, stride = model.spec.input, model.graph.total_stride()
         crops, (height, width, channels) = frame.crops(views), frame.seen
-        self._picks = [(index, 0, 0) for index in range(len(crops))]  # pass, row, column
+        picks = [(index, 0, 0) for index in range(len(crops))]  # pass, row, column
         aligned = stride and not any(top % stride or left % stride for top, left, _ in crops)
         if one_pass and stride and aligned and len(crops) > 1:
             mirrorings = sorted({mirrored for _, _, mirrored in crops})
@@ -39,15 +40,21 @@ class Predictor:
                 (int(mirrored), top, margin - left if mirrored else left)
                 for top, left, mirrored in crops
             ]
-            self._picks = [(index, top // stride, left // stride) for index, top, left in picks]
+            picks = [(index, top // stride, left // stride) for index, top, left in picks]
             crops, (height, width) = [(0, 0, mirrored) for mirrored in mirrorings], frame.size
+        self._picks = torch.tensor(picks, device=backend.device).unbind(1)
         top, left, mirrored = zip(*crops, strict=True)
         self._views = torch.from_numpy(crop_views(top, left, mirrored, width))
         self._assembly = Assembly(height, width, backend.padded(channels), backend.dtype)
         largest = max(max(n.input.size, n.output.size) for n in model.graph.nodes.values())
         growth = self.passes * height * width / (frame.seen.height * frame.seen.width)
         budget = CPU_BATCH_NUMBERS if backend.device.type == "cpu" else GPU_BATCH_NUMBERS
-        self.batch = min(4096, max(8, int(budget / (largest * growth))))
+        self.batch = min(MOST_IMAGES, max(8, int(budget / (largest * growth))))
+        no_pixels = torch.zeros(0, *frame.size, channels, dtype=torch.uint8)
+        self._images = resident_images(
+            no_pixels, torch.zeros(MOST_IMAGES), model.normalisation, backend
+        )
+        self._script: Script | None = None
 
     @property
     def passes(self) -> int:
@@ -59,20 +66,24 @@ class Predictor:
         found = np.empty((len(rows), len(self.model.classes)), np.float32)
         for start in range(0, len(rows), self.batch):
             part = slice(start, start + self.batch)
-            found[part] = self.of_batch(torch.from_numpy(pixels[rows[part]])).cpu().numpy()
+            found[part] = self._of_batch(torch.from_numpy(pixels[rows[part]])).cpu().numpy()
         return found
 
-    def of_batch(self, pixels: torch.Tensor) -> torch.Tensor:
+    def _of_batch(self, pixels: torch.Tensor) -> torch.Tensor:
         count, backend = len(pixels), self.backend
-        images = resident_images(pixels, torch.zeros(count), self.model.normalisation, backend)
-        script = blank_script(1, count * self.passes, backend)
-        script.indices.view(count, -1).copy_(torch.arange(count)[:, None])
-        script.views.view(count, self.passes, -1).copy_(self._views)
-        x = backend.run(assemble, images, script, self._assembly).x
+        images = replace(self._images, pixels=pixels.to(backend.device))
+        x = backend.run(assemble, images, self._script_for(count), self._assembly).x
         columns = self.network(Tape(backend), Tensor(x, self.model.spec.input.channels))
+        passes, rows, across = self._picks
         logits = [
-            column.read().unflatten(0, (count, self.passes))[:, index, top, left]
+            column.read().unflatten(0, (count, self.passes))[:, passes, rows, across]
             for column in columns
-            for index, top, left in self._picks
         ]
-        return torch.stack(logits).softmax(2).mean(0)
+        return torch.cat(logits, 1).softmax(2).mean(1)
+
+    def _script_for(self, count: int) -> Script:
+        if self._script is None or self._script.indices.numel() != count * self.passes:
+            self._script = blank_script(1, count * self.passes, self.backend)
+            self._script.indices.view(count, -1).copy_(torch.arange(count)[:, None])
+            self._script.views.view(count, self.passes, -1).copy_(self._views)
+        return self._script
