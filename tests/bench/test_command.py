@@ -80,9 +80,10 @@ def test_the_compiled_peer(model):
 
 
 @interpreted
-def test_each_kernel_and_tile(tmp_path, monkeypatch):
-    checked = replace(CPU, name="triton", verdicts=tmp_path)  # as on a card
-    monkeypatch.setattr(judge, "choose_backend", lambda _: checked)
+@pytest.mark.parametrize("checked", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_each_kernel_and_tile(checked, tmp_path, monkeypatch):
+    backend = replace(CPU, name="triton", verdicts=tmp_path if checked else None)
+    monkeypatch.setattr(judge, "choose_backend", lambda _: backend)
     model, cases = write_spec(tmp_path, ONE_LAYER), ["--case", "kernels", "--case", "tiles"]
     rows = engine("bench", model, *QUICKLY, *cases, "--backend", "triton", "--json").json
     assert not any(row["failures"] for row in rows)

@@ -124,6 +124,14 @@ def test_a_gpu_gets_every_trick():
     assert not any(style.bf16 or style.tf32 for style in exact)
 
 
+def test_the_peer_lifts_the_engines_limits_on_cudnn_and_puts_them_back():
+    cudnn = torch.backends.cudnn
+    with cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        with Style(tf32=True).cudnn():
+            assert (cudnn.benchmark, cudnn.deterministic, cudnn.allow_tf32) == (True, False, True)
+        assert (cudnn.benchmark, cudnn.deterministic, cudnn.allow_tf32) == (False, True, False)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("spec", SPECS)
 def test_replayed_from_a_cuda_graph_the_peer_trains_as_the_engine_does(spec):
