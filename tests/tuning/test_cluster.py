@@ -14,18 +14,13 @@ pytest.importorskip("ray")
 
 @pytest.fixture
 def environment(tmp_path):
-    """Unless this file exists, a Ray head asks the cloud's metadata addresses where it runs."""
     (tmp_path / "home").mkdir()
-    (tmp_path / "home" / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    return {"HOME": str(tmp_path / "home"), "RAY_USAGE_STATS_ENABLED": "0", "OMP_NUM_THREADS": "1"}
+    return {"HOME": str(tmp_path / "home"), "OMP_NUM_THREADS": "1"}
 
 
 @pytest.fixture
 def cluster(environment, tmp_path):
-    nodes = {
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps every node on the loopback address
-        "BANGFORBUCK_CACHE": str(tmp_path / "another disk"),
-    }
+    nodes = {"BANGFORBUCK_CACHE": str(tmp_path / "another disk")}
     script = Path(__file__).with_name("loopback_ray.py")
     process = start_python(script, env=environment | nodes, stdin=subprocess.PIPE)
     yield process
