@@ -40,10 +40,7 @@ class Parameters:
         self.values = torch.zeros(size, dtype=wide, device=backend.device)
         self.operands = self.values.to(backend.dtype)
         self.grads = torch.zeros_like(self.values)
-        buffers = (self.values, self.operands, self.grads)
-        self.weights = {
-            name: Weight(*(self._padded(flat, name) for flat in buffers)) for name in self._places
-        }
+        self.weights = {name: self._weight(name) for name in self._places}
 
     def optimizer(self) -> Optimizer:
         """A fresh one for the spec's recipe."""
@@ -75,6 +72,11 @@ class Parameters:
             target = self._true(self.values if flat is None else flat, name)
             target.copy_(torch.from_numpy(arrays[name]))
         self.operands.copy_(self.values)
+
+    def _weight(self, name: str) -> Weight:
+        buffers = (self.values, self.operands, self.grads)
+        value, operand, grad = (self._padded(flat, name) for flat in buffers)
+        return Weight(value, operand, grad)
 
     def _treatment(self, parameter: Parameter) -> tuple[bool, float, float]:
         if parameter.kind == "filters":

@@ -76,7 +76,7 @@ class Predictor:
         columns = self.network(Tape(backend), Tensor(x, self.model.spec.input.channels))
         passes, rows, across = self._picks
         logits = [
-            column.read().unflatten(0, (count, self.passes))[:, passes, rows, across]
+            torch.unflatten(column.read(), 0, (count, self.passes))[:, passes, rows, across]
             for column in columns
         ]
         return torch.cat(logits, 1).softmax(2).mean(1)

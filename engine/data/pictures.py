@@ -124,7 +124,7 @@ def finish(copies: Samples, size: Size, channels: int, levels: Levels) -> NDArra
         sheet = Image.fromarray(rows if depth == 3 else rows[:, :, 0])
         sheet = sheet.convert("L") if depth > channels else sheet
         rows = np.asarray(sheet.resize((size[1], sheet.height), _FILTER))
-    stack = rows.reshape(count, height, -1)
+    stack: NDArray[np.uint8] = rows.reshape(count, height, -1)
     if height != size[0]:
         sheet = Image.fromarray(stack.swapaxes(0, 1).reshape(height, -1))
         columns = np.asarray(sheet.resize((sheet.width, size[0]), _FILTER))

@@ -44,7 +44,7 @@ class Schedule:
 
     def _height(self, progress: NDArray[np.float64]) -> NDArray[np.float64]:
         if self.recipe.schedule == "cosine":
-            return (1 + np.cos(np.pi * progress)) / 2
+            return np.asarray((1 + np.cos(np.pi * progress)) / 2)
         if self.recipe.schedule == "linear":
             return 1 - progress
         cycle, phase = np.divmod(progress * self.recipe.cycles, 1)

@@ -31,7 +31,7 @@ class Trainer:
         self.feed = Feed(model.spec, dataset, model.normalisation, self.schedule, backend, seed)
         self._totals = self.optimizer.values.new_zeros(2)
         on_gpu = backend.device.type == "cuda"
-        self._stream = torch.cuda.Stream(backend.device) if on_gpu else None
+        self._stream = torch.cuda.Stream(backend.device) if on_gpu else None  # type: ignore[no-untyped-call]
         self._graphs = self._capture() if on_gpu and backend.name == "triton" else {}
 
     def advance(self, steps: int) -> None:
