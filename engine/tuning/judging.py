@@ -95,7 +95,7 @@ def _weights(labels: Indices, balanced: bool) -> NDArray[np.float64]:
 
 
 def _logits(probabilities: Probabilities) -> Probabilities:
-    return np.log(probabilities.clip(min=1e-15))
+    return np.asarray(np.log(probabilities.clip(min=1e-15)))
 
 
 def _calibrated_loss(

@@ -14,6 +14,7 @@ from bangforbuck.engine.tuning.planning import usual_strength
 from bangforbuck.engine.tuning.space import (
     MOST_EXTRA,
     STRENGTHS,
+    STRIDED_FROM,
     Design,
     Problem,
     depths,
@@ -38,6 +39,7 @@ class Lead:
     def shaped(self, problem: Problem, size: int, limits: Goal) -> Design | None:
         """Small networks give up a large head, full convolutions and then depth, for channels."""
         design = replace(self.design, full=min(self.design.full, sum(depths(self.design, problem))))
+        design = replace(design, fine=design.fine and design.side >= STRIDED_FROM)
         if design.head == "map":
             found = fit(design, problem, size, limits)
             counts = count(Graph(spec_of(found, problem))) if found else None

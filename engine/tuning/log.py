@@ -52,10 +52,10 @@ def trial_rows(journal: Journal) -> list[dict[str, object]]:
     for trial in journal.trials:
         order, cost, found = trial.order, trial.cost, trial.validation
         scores = [round(x, 6) for x in (found.accuracy, found.score, found.loss)] if found else []
-        cells = (
+        cells: tuple[object, ...] = (
             *(trial.number, order.purpose, trial.status, cost.parameters, cost.macs, cost.ram),
             journal.request.goal.allows(cost),
-            *(scores or [None] * 3),
+            *(scores or (None, None, None)),
             *(sketch(order.spec), describe_recipe(order.spec)["Augmentation"]),
             *(trial.rate or None, trial.steps, trial.seconds, trial.ended),
             *(order.parent, trial.worker, trial.cause),

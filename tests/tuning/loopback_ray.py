@@ -22,6 +22,7 @@ with tempfile.TemporaryDirectory(prefix="ray") as scratch:  # sockets need a sho
         config.write("provider: {type: local}")
     os.environ.update(
         RAY_TMPDIR=scratch,
+        RAY_worker_niceness="0",  # or a busy machine would starve the trials
         RAY_USAGE_STATS_ENABLED="0",
         RAY_USAGE_STATS_REPORT_URL="",  # or it would report that reporting is off
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # or it would look for a public address

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from bangforbuck.engine.tuning.journal import read_journal
-from tests.commands import engine, finish, start_engine, start_python
-from tests.tuning.test_mishaps import lines_until
+from tests.commands import engine, finish, start_python
+from tests.tuning.test_mishaps import lines_until, start_search
 
 pytest.importorskip("ray")
 
@@ -31,8 +31,7 @@ def test_a_search_on_two_nodes_outlives_one(cluster, environment, photos, tmp_pa
     address, _, authentication = cluster.stdout.readline().strip().partition(" ")
     out, environment["RAY_AUTH_MODE"] = tmp_path / "out", authentication
     assert address.startswith("127.0.0.1:"), cluster.stderr.read()
-    options = "--time", "10h", "--max-params", 100, "--ray", address
-    search = start_engine("tune", photos, "--out", out, *options, env=environment)
+    search = start_search(photos, "--out", out, "--ray", address, env=environment)
     try:
         lines_until(search, "2 trials at a time")
         while len({trial.worker for trial in read_journal(out).trials if trial.validation}) < 2:

@@ -5,6 +5,7 @@ import shutil
 import signal
 from concurrent.futures import Future
 
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,7 +15,7 @@ from bangforbuck.engine.tuning import dispatch
 from bangforbuck.engine.tuning.journal import read_journal
 from bangforbuck.engine.tuning.worker import Failed
 from bangforbuck.search import _amount
-from tests.commands import engine, finish, start_engine
+from tests.commands import engine, finish, start_python
 from tests.data.fixtures import write_class_folder
 from tests.tuning.crews import Pretender
 
@@ -180,19 +181,26 @@ def test_any_other_text_is_refused_in_words(text):
         assert "write it like" in str(error)
 
 
+def start_search(*arguments, **options):
+    """A real one, whose trials end by their step count and are brief."""
+    program = (
+        "from bangforbuck.engine.tuning import space; space.LEAST_STEPS = 1\n"
+        "from bangforbuck.cli import main; raise SystemExit(main())"
+    )
+    limits = "--time", "10h", "--max-params", 250, "--device", "cpu"
+    return start_python("-c", program, "tune", *arguments, *limits, **options)
+
+
 def lines_until(process, text):
-    for line in process.stderr:
-        if text in line:
-            return
-    pytest.fail(f"the search ended without saying {text!r}")
+    said = ""
+    while text not in said:
+        assert (line := process.stderr.readline()), f"it ended without {text!r}:\n{said}"
+        said += line
 
 
 @pytest.mark.skipif(os.name != "posix", reason="finds the worker by the process table")
 def test_real_processes_survive_a_killed_worker_and_a_killed_search(photos, tmp_path, pretend):
-    import psutil
-
-    options = "--time", "10h", "--max-params", 150, "--workers", 1, "--device", "cpu"
-    process = start_engine("tune", photos, "--out", tmp_path, *options)
+    process = start_search(photos, "--out", tmp_path, "--workers", 1)
     try:
         lines_until(process, "Best so far")
         search = psutil.Process(process.pid)
