@@ -99,8 +99,8 @@ class Target(NamedTuple):
     accumulate: int
 
 
-def target_of(weight: Weight | None) -> Target | None:
-    return Target(weight.grad, int(weight.claim_grad())) if weight else None
+def target_of(weight: Weight) -> Target:
+    return Target(weight.grad, int(weight.claim_grad()))
 
 
 @jit

@@ -44,7 +44,7 @@ class WeightGradient(NamedTuple):
     """The work of the weights' gradient: a sum over pixels, split among `tree.leaves` programs."""
 
     programs: int
-    target: Target | None
+    target: Target
     tile: Tile
     row_blocks: Divisor
     column_blocks: Divisor

@@ -78,7 +78,7 @@ def _follow(running_ptr: tl.tensor, latest: tl.tensor, mask: tl.tensor) -> None:
 class NormSums(NamedTuple):
     z: Pointer  # the norm's input
     norm: Norm
-    gain: Target | None
+    gain: Target
     # This use's own sums, which its input gradient needs even where the targets accumulate.
     plain: Pointer
     weighted: Pointer
@@ -107,7 +107,7 @@ def vector_gradients_for(
     blocks, all_turns = cdiv(stored, tile.N), cdiv(gate.maps.pixels, tile.M)
     turns = tiles.turns_per_split(blocks, all_turns, tiles.processors(owner.grad.device))
     tree = tree_for(owner.grad, blocks, cdiv(all_turns, turns), STACKED * tile.N)
-    targets = target_of(bias), target_of(slope)
+    targets = target_of(bias) if bias else None, target_of(slope) if slope else None
     return VectorGradients(blocks * tree.leaves, turns, tree, tile, gate, *targets, normed)
 
 
