@@ -125,7 +125,8 @@ def _largest_that_fills(tiles: tuple[Tile, ...], product: Product, programs: int
     if oversized():
         depth = min(max(power_of_two(product.depth), 64), 512)
         return Tile(min(max(tallest, 256), 512), min(widest, 256), depth)
-    tiles = FP32_TILES if product.dtype == torch.float32 else tiles
+    if product.dtype == torch.float32:  # the widest spills in a gradient through a pool
+        tiles = FP32_TILES if tiles is FORWARD_TILES else FP32_TILES[1:]
     # Narrower tiles than needed read the other operand again for little gain.
     fitting = [tile for tile in tiles if min(widest, 32) <= tile.N <= widest and tallest >= tile.M]
     return next((tile for tile in fitting if product.programs(tile) >= programs), fitting[-1])
