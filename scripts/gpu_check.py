@@ -3,7 +3,7 @@
     python scripts/gpu_check.py --fetch    # beforehand, if the GPU machine has no network
     python scripts/gpu_check.py
 
-It needs torch, Triton, numpy, scipy, scikit-learn and matplotlib. Other packages that are missing
+It needs torch, Triton, numpy, scipy and scikit-learn. Other packages that are missing
 come from .wheels/, into a temporary folder. Results are written as they come.
 """
 
@@ -25,7 +25,7 @@ from tempfile import TemporaryDirectory
 
 ROOT = Path(__file__).resolve().parents[1]
 WHEELS = ROOT / ".wheels"
-TOO_LARGE_TO_CARRY = {"matplotlib", "numpy", "scikit_learn", "scipy", "torch"}
+TOO_LARGE_TO_CARRY = {"numpy", "scikit_learn", "scipy", "torch"}
 TEST_TOOLS = ["hypothesis", "pytest", "pytest-xdist"]
 PLATFORMS = [f"manylinux_2_{minor}_x86_64" for minor in (28, 27, 26, 24, 17)]
 PLATFORMS += ["manylinux2014_x86_64"]

@@ -18,8 +18,9 @@ from bangforbuck.engine.bench.workload import workload
 from bangforbuck.engine.spec import Spec
 from bangforbuck.engine.training.trainer import Trainer
 from bangforbuck.kernels import tiles
-from bangforbuck.kernels.backend import Backend, Operation
+from bangforbuck.kernels.backend import Backend
 from bangforbuck.kernels.launching import recording
+from bangforbuck.kernels.operation import Operation
 from bangforbuck.kernels.tensors import Gradients, Output
 
 P = ParamSpec("P")

@@ -56,7 +56,7 @@ class PeerBatches:
             inside = (left <= self._xs) & (self._xs < right) & (top <= self._ys)
             x = x.masked_fill(inside & (self._ys < bottom), 0)
         if effects.mixup:
-            x = x.unflatten(0, rows.shape)
+            x = torch.unflatten(x, 0, rows.shape)
             x = x.lerp(x.flip(1), mixes.to(x.device).view(-1, 1, 1, 1, 1)).flatten(0, 1)
         return x, self._labels[rows]
 

@@ -74,7 +74,7 @@ class PeerTrainer:
         """The first steps of the script. Nothing here may wait for the device."""
         x, labels = self._augment(self, *self._script)
         controls, losses, scores = self._script[-1], [], []
-        for step, images in enumerate(x.split(self._spec.train.batch)[:count]):
+        for step, images in enumerate(torch.split(x, self._spec.train.batch)[:count]):
             loss, logits = self._loss(self, images, labels[step], controls[step, MIX])
             self._network.zero_grad()
             torch.autograd.backward(loss)

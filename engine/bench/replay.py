@@ -16,7 +16,7 @@ def replayable(
     if device.type != "cuda":
         return work
     warm_up = warm_up or work
-    stream = torch.cuda.Stream(device)
+    stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
     torch.cuda.synchronize(device)
     with torch.cuda.stream(stream):
         warm_up()

@@ -64,12 +64,12 @@ def describe(
     data: str | Path, *, val: float = 0.15, test: float = 0.15, progress: Progress | None = None
 ) -> Survey:
     """Return all that `load_dataset` would but the pixels. Loading afterwards is quick."""
-    with _surveyed(catalogue_of(data), Shares(val, test), progress) as (found, _):
+    with surveyed(catalogue_of(data), Shares(val, test), progress) as (found, _):
         return found
 
 
 @contextmanager
-def _surveyed(
+def surveyed(
     catalogue: Catalogue, shares: Shares | None, progress: Progress | None
 ) -> Iterator[tuple[Survey, Store]]:
     if not catalogue.entries:
@@ -91,7 +91,7 @@ def _load(
     height, width = size
     if min(height, width) < 1:
         raise UserError(f"Images cannot be loaded at {height}×{width}. Give a size of 1×1 or more.")
-    with _surveyed(catalogue, shares, progress) as (found, store):
+    with surveyed(catalogue, shares, progress) as (found, store):
         channels = channels or (1 if found.grey else 3)
         levels = levels or found.levels
         pixels = store.pixels(catalogue.sources, (height, width), channels, levels, progress)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from bangforbuck.engine.data.dataset import Dataset
-from bangforbuck.engine.data.loading import _surveyed
+from bangforbuck.engine.data.loading import surveyed
 from bangforbuck.engine.data.sources import catalogue_of, catalogue_of_arrays
 from bangforbuck.engine.data.store import open_store
 from bangforbuck.engine.data.survey import Shares
@@ -26,7 +26,7 @@ class Material:
             catalogue_of_arrays(*data) if isinstance(data, tuple) else catalogue_of(data)
         )
         shares = Shares(val_share, Recipe().test)
-        with _surveyed(self._catalogue, shares, observer.reading) as (survey, _):
+        with surveyed(self._catalogue, shares, observer.reading) as (survey, _):
             self.survey = survey
         if not all(len(rows) for rows in survey.splits.values()):
             raise UserError(

@@ -194,7 +194,8 @@ def start_search(*arguments, **options):
 def lines_until(process, text):
     said = ""
     while text not in said:
-        assert (line := process.stderr.readline()), f"it ended without {text!r}:\n{said}"
+        line = process.stderr.readline()
+        assert line, f"it ended without {text!r}:\n{said}"
         said += line
 
 
