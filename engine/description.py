@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from bangforbuck.engine.spec import Augment, Input, Recipe, Spec
 
-OPTIMIZERS = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW"}
+OPTIMIZERS = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW", "muon": "Muon"}
 
 
 def describe_recipe(spec: Spec) -> dict[str, str]:

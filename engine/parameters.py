@@ -9,10 +9,12 @@ from bangforbuck.engine.graph import Graph
 from bangforbuck.engine.initial import Arrays
 from bangforbuck.engine.layers.base import Parameter
 from bangforbuck.kernels.backend import Backend
+from bangforbuck.kernels.muon import Block, blocks_of, muon_of
 from bangforbuck.kernels.optimizer import Group, Optimizer
 from bangforbuck.kernels.tensors import Weight
 
 ALIGNMENT = 8  # numbers: 16 bytes of bf16
+GROUPED, BY_MUON, UNTRAINED = range(3)  # the parts of the buffer, in order
 
 
 class Parameters:
@@ -21,9 +23,10 @@ class Parameters:
         self._parameters = graph.parameters
         self._places: dict[str, tuple[int, list[int]]] = {}
         self._groups: list[Group] = []
+        self._blocks: list[Block] = []
         ordered = sorted(graph.parameters.items(), key=lambda item: self._treatment(item[1]))
         size = 0
-        for (frozen, rate_scale, decay), members in groupby(
+        for (part, rate_scale, decay), members in groupby(
             ordered, key=lambda item: self._treatment(item[1])
         ):
             start = size
@@ -32,8 +35,10 @@ class Parameters:
                 for axis in parameter.channel_axes:
                     shape[axis] = backend.padded(shape[axis])
                 self._places[name] = size, shape
+                if part == BY_MUON:
+                    self._blocks += blocks_of(parameter.shape, shape, size, decay)
                 size += -(-prod(shape) // ALIGNMENT) * ALIGNMENT
-            if not frozen:
+            if part == GROUPED:
                 self._groups.append(Group(start, size, rate_scale, decay))
 
         wide = torch.promote_types(backend.dtype, torch.float32)
@@ -46,7 +51,7 @@ class Parameters:
         """A fresh one for the spec's recipe."""
         recipe = self._recipe
         return Optimizer(
-            rule=recipe.optimizer,
+            rule="adamw" if recipe.optimizer == "muon" else recipe.optimizer,
             momentum=recipe.momentum,
             beta2=recipe.beta2,
             groups=tuple(self._groups),
@@ -56,6 +61,7 @@ class Parameters:
             velocity=torch.zeros_like(self.values),
             variance=None if recipe.optimizer == "sgd" else torch.zeros_like(self.values),
             average=self.values.clone() if recipe.average else None,
+            filters=muon_of(self._blocks, self.values.device) if self._blocks else None,
         )
 
     def forget_grads(self) -> None:
@@ -78,11 +84,12 @@ class Parameters:
         value, operand, grad = (self._padded(flat, name) for flat in buffers)
         return Weight(value, operand, grad)
 
-    def _treatment(self, parameter: Parameter) -> tuple[bool, float, float]:
+    def _treatment(self, parameter: Parameter) -> tuple[int, float, float]:
         if parameter.kind == "filters":
-            return False, 1.0, self._recipe.decay if parameter.decay is None else parameter.decay
+            part = BY_MUON if self._recipe.optimizer == "muon" else GROUPED
+            return part, 1.0, self._recipe.decay if parameter.decay is None else parameter.decay
         rate_scale = self._recipe.bias_rate if parameter.kind == "bias" else 1.0
-        return parameter.kind == "statistic", rate_scale, 0.0
+        return UNTRAINED if parameter.kind == "statistic" else GROUPED, rate_scale, 0.0
 
     def _padded(self, flat: torch.Tensor, name: str) -> torch.Tensor:
         start, shape = self._places[name]

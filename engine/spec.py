@@ -100,7 +100,7 @@ class Recipe(Table, frozen=True, kw_only=True):
     steps: Annotated[int, Meta(ge=1, le=MAX_STEPS)] | None = None  # fit all the epochs into these
     batch: Annotated[int, Meta(ge=1, le=16_384)] = 64
     init: Literal["uniform", "he", "xavier"] | Positive = "uniform"  # a number is a Gaussian's σ
-    optimizer: Literal["sgd", "adam", "adamw"] = "adamw"
+    optimizer: Literal["sgd", "adam", "adamw", "muon"] = "adamw"
     rate: Positive = 0.003
     bias_rate: Amount = 1.0  # times `rate`
     momentum: Share = 0.9

@@ -1,4 +1,4 @@
-"""SGD with momentum, Adam and AdamW over one flat buffer, with weight averaging."""
+"""SGD with momentum, Adam, AdamW and Muon over one flat buffer, with weight averaging."""
 
 import math
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from bangforbuck.kernels import tiles
+from bangforbuck.kernels import muon, tiles
 from bangforbuck.kernels.language import Pointer, cdiv, jit, tl
 from bangforbuck.kernels.launching import kernel
 from bangforbuck.kernels.operation import Operation
@@ -33,7 +33,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Optimizer:
-    """The rules are those of torch.optim. Numbers past the last group are only averaged."""
+    """The rules are those of torch.optim. Numbers in no group or block are only averaged."""
 
     rule: Literal["sgd", "adam", "adamw"]
     momentum: float  # Adam's first beta
@@ -45,12 +45,16 @@ class Optimizer:
     velocity: Tensor
     variance: Tensor | None  # Adam's
     average: Tensor | None
+    filters: muon.Muon | None = None  # past the last group, and moved by Muon instead
 
 
 def on_torch(optimizer: Optimizer, controls: Tensor, cursor: Tensor) -> None:
     """Take one step, and move the script's int32 `cursor` on by one."""
     settings = controls.tolist()
     steps = [controls[Control.STEP].to(optimizer.values.device, torch.float32)]
+    if optimizer.filters:
+        buffers = optimizer.values, optimizer.grads, optimizer.velocity
+        muon.on_torch(optimizer.filters, *buffers, optimizer.momentum, settings[Control.RATE])
     for group in optimizer.groups:
         part = slice(group.start, group.stop)
         values, grads = [optimizer.values[part]], [optimizer.grads[part]]
@@ -176,6 +180,9 @@ def optimizer_block() -> int:
 def on_triton(optimizer: Optimizer, controls: Tensor, cursor: Tensor) -> None:
     values, groups, block = optimizer.values, optimizer.groups, optimizer_block()
     trained = groups[-1].stop if groups else 0
+    if optimizer.filters:
+        moved = values, optimizer.grads, optimizer.velocity
+        muon.on_triton(optimizer.filters, *moved, optimizer.momentum, controls)
     buffers = Buffers(
         values,
         None if optimizer.operands is values else optimizer.operands,
@@ -211,6 +218,7 @@ def sample(draw: Draw, optimizer: Optimizer, controls: Tensor, cursor: Tensor) -
         velocity=velocity,
         variance=None if optimizer.variance is None else (variance.abs() + 1) / 64,
         average=None if optimizer.average is None else average,
+        filters=optimizer.filters and muon.sample(count * length),
     )
     return Sample((small, draw.controls(), draw.below(9, 1)))
 

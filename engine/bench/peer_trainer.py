@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from bangforbuck.engine.bench.peer_batches import PeerBatches
+from bangforbuck.engine.bench.peer_muon import PeerMuon
 from bangforbuck.engine.bench.replay import replayable
 from bangforbuck.engine.bench.styles import Style
 from bangforbuck.engine.data.dataset import Dataset
@@ -22,7 +23,7 @@ from bangforbuck.engine.training.schedule import Schedule
 MOST_STEPS_PER_GRAPH = 16
 GRAPH_NUMBERS = 2**26  # of the images that one replay augments together
 IMAGES_PER_DRAW = 2**15
-MIX, AVERAGE, RATES = range(3)  # places in a step's controls; each group has its rate
+MIX, AVERAGE, RATE, RATES = range(4)  # places in a step's controls; each group has its rate
 KEPT_IN_FP32 = (nn.BatchNorm2d, nn.LayerNorm, nn.GroupNorm)
 
 
@@ -40,8 +41,10 @@ class PeerTrainer:
         self._network = style.network(model).train()
         style.place(self._network, device)
         self._copies: dict[Tensor, Tensor] = {}  # the bf16 weight of each fp32 master
+        self._muon = PeerMuon(spec.train.momentum)
         self._optimizer = self._make_optimizer(model)
         self._masters = [p for group in self._optimizer.param_groups for p in group["params"]]
+        self._masters += self._muon.weights
         self._averages = [p.detach().clone() for p in self._masters if spec.train.average]
         self._totals = torch.zeros(2, device=device)
         fitting = GRAPH_NUMBERS // (spec.train.batch * dataset.pixels[0].size)
@@ -106,6 +109,8 @@ class PeerTrainer:
         for moments in self._optimizer.state.values():
             for moment in moments.values():
                 moment.zero_()
+        for velocity in self._muon.velocities:
+            velocity.zero_()
         self._totals.zero_()
         return replays
 
@@ -116,6 +121,7 @@ class PeerTrainer:
         controls = [
             draw_mixes(self._spec.augment.mixup, self._seed, start, steps),
             1 / np.arange(start + 1, start + steps + 1).clip(max=horizon),
+            rates,
             *(rates * group["rate_scale"] for group in self._optimizer.param_groups),
         ]
         rows, views = self._batches.draw(start, steps)
@@ -161,6 +167,7 @@ class PeerTrainer:
         if copies:
             torch._foreach_copy_(_grads(masters), _grads(copies))
         self._optimizer.step()
+        self._muon.step(controls[RATE])
         if copies:
             torch._foreach_copy_(copies, masters)
         if self._averages:
@@ -182,18 +189,21 @@ class PeerTrainer:
                 weight.data = weight.data.to(torch.bfloat16)
                 self._copies[master] = weight
             decay = recipe.decay if parameter.decay is None else parameter.decay
+            if parameter.kind == "filters" and recipe.optimizer == "muon":
+                self._muon.add(master, parameter.shape, decay)
+                continue
             rate_scale = recipe.bias_rate if parameter.kind == "bias" else 1.0
             groups.setdefault((rate_scale, decay * (parameter.kind == "filters")), []).append(
                 master
             )
         listed: list[dict[str, Any]] = [
             {"params": members, "rate_scale": rate_scale, "weight_decay": decay}
-            for (rate_scale, decay), members in groups.items()
+            for (rate_scale, decay), members in groups.items() or [((1.0, 0.0), [])]
         ]
         fused = self._style.tuned or None
         if recipe.optimizer == "sgd":
             return torch.optim.SGD(listed, recipe.rate, recipe.momentum, fused=fused)
-        rule = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
+        rule = torch.optim.Adam if recipe.optimizer == "adam" else torch.optim.AdamW
         capturable = self._style.graph and self._device.type == "cuda"
         betas = recipe.momentum, recipe.beta2
         return rule(listed, recipe.rate, betas, fused=fused, capturable=capturable)

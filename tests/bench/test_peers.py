@@ -37,6 +37,7 @@ train = { batch = 8, init = "he", warmup = 0.2, smoothing = 0.1, decay = 0.1, av
 SPECS = {
     "every layer and effect": spec_of(EVERYTHING, *EFFECTS, *SGD, f"train.steps={STEPS}"),
     "crops and AdamW": spec_of(SLIDING % "", f"train.steps={STEPS}"),
+    "Muon": spec_of(SLIDING % "", "train.optimizer=muon", f"train.steps={STEPS}"),
 }
 
 

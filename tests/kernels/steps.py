@@ -12,7 +12,13 @@ from bangforbuck.zoo import entries
 from tests.specs import EVERYTHING, spec_of
 
 ZOO = list(entries())
-RECIPE = ("augment.cutout=0.25", "augment.mixup=0.4", "augment.contrast=0.2", "train.average=0.5")
+RECIPE = (
+    "train.optimizer=muon",
+    "augment.cutout=0.25",
+    "augment.mixup=0.4",
+    "augment.contrast=0.2",
+    "train.average=0.5",
+)
 
 
 def spec_named(name):
