@@ -33,7 +33,9 @@ def candidate(like: Spec, parameters: int) -> Spec:
     design = space.Design(side=problem.sides[-1], strength=STRENGTH)
     if not (fitted := space.fit(design, problem, parameters, Goal())):
         raise UserError(f"{like.classes} classes do not fit into {parameters:,} parameters")
-    recipe = Recipe(batch=like.train.batch, rate=design.rate, decay=0.05, smoothing=0.05)
+    recipe = Recipe(
+        batch=like.train.batch, optimizer="muon", rate=design.rate, decay=0.05, smoothing=0.05
+    )
     return space.spec_of(fitted, problem, recipe)
 
 

@@ -1,8 +1,6 @@
 """Running a job on all cores, in order, with bounded memory."""
 
 import os
-import signal
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,6 +11,7 @@ import numpy as np
 
 from bangforbuck.engine.data.pictures import Source
 from bangforbuck.engine.errors import UserError
+from bangforbuck.engine.worker_pool import worker_pool
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -71,11 +70,9 @@ def _cores() -> int:
 def _in_workers(
     job: Callable[[Sequence[Source]], Result], sources: Sequence[Source], batch: int, cores: int
 ) -> Iterator[Result]:
-    # loky starts clean interpreters that never import the caller's script, so it is safe beside
-    # CUDA, in notebooks, and without a __main__ guard.
-    from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+    from joblib.externals.loky import BrokenProcessPool
 
-    pool = ProcessPoolExecutor(cores, initializer=_start_worker, env={"OPENBLAS_NUM_THREADS": "1"})
+    pool = worker_pool(cores)
     parts = (sources[start : start + batch] for start in range(0, len(sources), batch))
     try:
         yield from _in_order(pool, job, parts, ahead=3 * cores)
@@ -86,13 +83,3 @@ def _in_workers(
         ) from error
     finally:
         pool.shutdown()
-
-
-def _start_worker() -> None:
-    def leave_with(parent: int) -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
-    threading.Thread(target=leave_with, args=(os.getppid(),), daemon=True).start()

@@ -1,9 +1,5 @@
 """The workers of a search, and those that are processes on this machine."""
 
-import os
-import signal
-import threading
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
@@ -15,6 +11,7 @@ from msgspec import structs
 
 from bangforbuck.engine.data.dataset import Dataset
 from bangforbuck.engine.options import Hardware
+from bangforbuck.engine.worker_pool import worker_pool
 
 if TYPE_CHECKING:
     from bangforbuck.engine.tuning.worker import Job, News, Worker
@@ -91,13 +88,9 @@ class LocalPost:
         self._process: Any = None
 
     def turn(self, jobs: "list[Job]") -> "Future[list[News]]":
-        # loky starts clean interpreters, which is safe beside CUDA and needs no __main__ guard.
-        from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+        from joblib.externals.loky import BrokenProcessPool
 
-        threads = {"OMP_NUM_THREADS": str(self._threads), "OPENBLAS_NUM_THREADS": "1"}
-        process = self._process = self._process or ProcessPoolExecutor(
-            1, initializer=_follow, initargs=(os.getpid(),), env=threads
-        )
+        process = self._process = self._process or worker_pool(1, self._threads)
         future: Future[list[News]] = Future()
         try:
             future = process.submit(_turn, self._hardware, self._threads, jobs)
@@ -125,15 +118,3 @@ def _turn(hardware: Hardware, threads: int, jobs: "list[Job]") -> "list[News]":
 def _mapped(hollow: Dataset, path: str, mode: str, shape: tuple[int, ...]) -> Dataset:
     pixels = np.memmap(path, np.uint8, "r" if mode == "r" else "c", shape=shape)
     return replace(hollow, pixels=pixels)
-
-
-def _follow(parent: int) -> None:
-    """Leave Ctrl-C to the search, and end when it does."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()

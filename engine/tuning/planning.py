@@ -15,7 +15,7 @@ GUESSED_SPEED = 4_000.0  # images a second, until a trial has ended
 SPEED_BY_MACS = 0.4  # small networks wait on overheads, so speed falls by only this power
 SHORT_SHARE, SHORT_SECONDS = 1 / 40, (2.0, 90.0)
 SHORT_EPOCHS, LONG_EPOCHS = 60, 400  # at most
-SMALL_DATA = 5_000  # images
+SMALL_DATA, LARGE_DATA = 5_000, 20_000  # images
 DECAY_LIFETIMES, DECAY_BOUNDS = 4, (0.005, 0.05)
 STRENGTH_BY_EPOCHS = (8, 20, 30, 150)  # where augmentation steps up
 STRENGTH_BY_CAPACITY = (0, 0.15, 0.5, 4)  # and the parameters an image that each step needs
@@ -29,7 +29,7 @@ def short_seconds(bench: Bench) -> float:
 
 
 def batch_of(bench: Bench) -> int:
-    return 32 if bench.problem.images < SMALL_DATA else 64
+    return (32, 64, 128)[bisect_right((SMALL_DATA, LARGE_DATA), bench.problem.images)]
 
 
 def speed(bench: Bench, macs: int) -> float:
@@ -83,6 +83,7 @@ def order_for(
     recipe = Recipe(
         steps=most,
         batch=batch,
+        optimizer="muon",
         rate=design.rate,
         beta2=0.99,
         decay=float(f"{decay:.2g}"),

@@ -61,7 +61,7 @@ def draw_design(draw: Draw, problem: Problem) -> Design:
         mirror=symmetries > 0,
         flip=symmetries > 1,
         turn=symmetries > 2,
-        rate=round(draw.suggest_float("rate", 0.004, 0.08, log=True), 5),
+        rate=round(draw.suggest_float("rate", 0.01, 0.12, log=True), 5),
     )
 
 

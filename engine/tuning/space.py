@@ -76,7 +76,7 @@ class Design(Struct, frozen=True, kw_only=True):
     mirror: bool = False
     flip: bool = False
     turn: bool = False  # by any angle
-    rate: float = 0.03
+    rate: float = 0.05
 
 
 @lru_cache(4096)
