@@ -11,7 +11,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from bangforbuck.engine.tuning.bench import Bench
-from bangforbuck.engine.tuning.choice import choose, reaches
+from bangforbuck.engine.tuning.choice import SAME_SIZE, choose, reaches
 from bangforbuck.engine.tuning.goal import Goal
 from bangforbuck.engine.tuning.leads import CHANGES, Lead
 from bangforbuck.engine.tuning.planning import (
@@ -119,7 +119,7 @@ class _Descent:
         if wants_the_best:
             return None
         tried = [trial.cost.parameters for trial in self._bench.trials if trial.order.parent]
-        below = max((each for each in tried if each < size), default=size / 6)
+        below = max((each for each in tried if each < SAME_SIZE * size), default=size / 6)
         target = round(math.sqrt(size * below))
         design = self._lead_of(chosen).shaped(self._bench.problem, target, goal)
         gets = cost_of(spec_of(design, self._bench.problem)).parameters if design else 0

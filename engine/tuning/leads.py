@@ -91,6 +91,7 @@ def _deeper(lead: Lead, _: Problem) -> Lead:
 
 # The likeliest gains come first, since time may run out.
 CHANGES = {
+    "funnel": Change(_setting(funnel=True)),
     "full convolutions": Change(_setting(full=ALL_FULL)),
     "more pixels": Change(_resized(+1), repeats=True),
     "more augmenting": Change(_leaning(+1), repeats=True),

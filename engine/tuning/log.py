@@ -17,20 +17,22 @@ COLUMNS = (
 
 
 def sketch(spec: Spec) -> str:
-    """Like "32×32 c12/2 s16 p s24 g": c is a full convolution, s a separable one, p a pool."""
-    words, taps = [f"{spec.input.height}×{spec.input.width}"], 0
+    """Like "32×32 c12/2 s16 p s24 g": c is a full convolution, s a separable one, p a max-pool.
+
+    g is the mean of the map, and w a funnel's weighted sum of it.
+    """
+    words: list[str] = [f"{spec.input.height}×{spec.input.width}"]
+    taps = None
     for layer in spec.layers[:-1]:
         if isinstance(layer, Conv):
-            size = taps or layer.size
+            size, stride = (taps or layer).size, (taps or layer).stride
             kind = f"{'s' if taps else 'c'}{layer.filters}" + f"k{size}" * (size != 3)
-            words.append(
-                kind + f"/{layer.stride}" * (layer.stride > 1) + "n" * (layer.norm == "layer")
-            )
+            words.append(kind + f"/{stride}" * (stride > 1) + "n" * (layer.norm == "layer"))
         elif isinstance(layer, Dense):
             words.append(f"d{layer.units}")
         elif isinstance(layer, MaxPool | GlobalPool):
-            words.append("p" if isinstance(layer, MaxPool) else "g")
-        taps = layer.size if isinstance(layer, Depthwise) else 0
+            words.append("p" if isinstance(layer, MaxPool) else "w" if taps else "g")
+        taps = layer if isinstance(layer, Depthwise) else None
     return " ".join(words)
 
 

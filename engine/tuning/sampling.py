@@ -50,6 +50,7 @@ def draw_design(draw: Draw, problem: Problem) -> Design:
     return Design(
         side=sides[draw.suggest_int("side", 0, len(sides) - 1)],
         fine=either("fine"),
+        funnel=either("funnel"),
         extra=draw.suggest_int("extra", 0, 4),
         full=draw.suggest_int("full", 0, 4),
         kernel=draw.suggest_categorical("kernel", (3, 5)),

@@ -46,6 +46,7 @@ class Scouts:
         self._size = min(bench.goal.max_params or size, size)
         self._queue = list(CHANGES)
         self._leads: dict[Design, Lead] = {}
+        self._tried: set[Lead] = set()  # as shaped, since a small size undoes some changes
 
     def explore(self) -> list[Lead]:
         """The designs that were tried, the best first, with the symmetries of the data."""
@@ -99,8 +100,9 @@ class Scouts:
         """None, if the design breaks a limit or has been tried."""
         bench = self._bench
         design = lead.shaped(bench.problem, self._size, bench.goal)
-        if design is None:
+        if design is None or Lead(design, lead.lean) in self._tried:
             return []
+        self._tried.add(Lead(design, lead.lean))
         epochs = min(SHORT_EPOCHS, epochs_in(bench, self._seconds, design))
         design = lead.augmented(bench, design, epochs)
         if design in self._leads:

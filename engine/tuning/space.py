@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -22,6 +22,10 @@ from bangforbuck.kernels.geometry import Activation
 SIDES = (8, 12, 16, 24, 32, 48, 64, 96, 128)
 STRIDED_FROM = 20  # pixels a side; smaller images have no detail to spare
 LAST_MAP = 5  # pixels a side, at most
+FUNNEL_STRIDED_FROM, FUNNEL_SPARE = (
+    8,
+    2,
+)  # pixels a side; and those beyond a filter, to drop padding
 LEAST_WIDTH, WORKABLE_WIDTH, MOST_WIDTH = 2, 3, 1024
 MOST_EXTRA = 6
 LEAST_STEPS = 1500  # that are always worth taking, however few the images
@@ -64,6 +68,9 @@ class Design(Struct, frozen=True, kw_only=True):
 
     side: int
     fine: bool = False  # the stem reads every pixel and then pools, instead of striding
+    # Shrink the map by strides and by leaving out padding, and weigh each of its last pixels.
+    # It keeps where things are, which suits centred objects, and takes half the time.
+    funnel: bool = False
     extra: int = 0  # residual blocks, beyond each stage's first block
     full: int = 0  # how many of the first blocks are full convolutions, and not separable
     kernel: int = 3  # of separable blocks
@@ -190,29 +197,42 @@ def _halves_at_once(design: Design, problem: Problem) -> bool:
 def _layers(design: Design, problem: Problem) -> Iterator[Layer]:
     """Names follow the place in the network, so that relatives can inherit each other's weights."""
     activation, halves = design.activation, _halves_at_once(design, problem)
+    side = min(problem.input(design.side).size)  # of the map, which only a funnel needs to follow
+
+    def window(size: int, stride: int = 1, may_shrink: bool = True) -> dict[str, Any]:
+        nonlocal side
+        shrinks = design.funnel and may_shrink and side >= size + FUNNEL_SPARE
+        side = (side - (size if shrinks else 1)) // stride + 1
+        return {"size": size, "stride": stride, "padding": 0 if shrinks else "same"}
+
     yield Conv(
-        name="stem", filters=design.widths[0], size=3, padding="same", norm="batch",
-        stride=2 if halves and not design.fine else 1, activation=activation,
+        name="stem", filters=design.widths[0], norm="batch", activation=activation,
+        **window(3, 2 if halves and not design.fine else 1),
     )  # fmt: skip
     if halves and design.fine:
+        side //= 2
         yield MaxPool()
     blocks, last = 0, ""
     for stage, (depth, width) in enumerate(
         zip(depths(design, problem), design.widths[1:], strict=True), 1
     ):
-        if stage > 1:
+        if stage > 1 and not design.funnel:
             yield MaxPool()
         for place in range(depth):
             name, separable = f"block{stage}{'abcdefgh'[place]}", blocks >= design.full
+            strides = design.funnel and stage > 1 and not place and side >= FUNNEL_STRIDED_FROM
+            taps = window(design.kernel if separable else 3, 1 + strides, may_shrink=not place)
             if separable:
-                yield Depthwise(name=name + TAPS, size=design.kernel, padding="same", bias=False)
+                yield Depthwise(name=name + TAPS, bias=False, **taps)
             yield Conv(
-                name=name, filters=width, size=1 if separable else 3, norm="batch",
-                padding=0 if separable else "same", activation="none" if place else activation,
+                name=name, filters=width, norm="batch", activation="none" if place else activation,
+                **({"size": 1} if separable else taps),
             )  # fmt: skip
             if place:
                 yield Add(name=f"{name}-sum", skip=last, activation=activation)
             blocks, last = blocks + 1, f"{name}-sum" if place else name
+    if design.funnel and design.head == "mean":
+        yield Depthwise(name="head" + TAPS, size=side, bias=False)
     if design.head == "mean":
         yield GlobalPool()
     yield Dense(name="head", units="classes")

@@ -88,9 +88,17 @@ def test_resolutions_keep_the_aspect_and_end_at_the_native_size():
     assert replace(PHOTOS, size=(28, 28)).sides == [8, 12, 16, 28]
 
 
+def test_a_funnel_narrows_to_one_pixel_without_pooling():
+    digits = replace(PHOTOS, size=(28, 28))
+    nodes = Graph(spec_of(Design(side=28, funnel=True, widths=(4, 5, 6, 7)), digits)).nodes
+    layers = ("stem", "block1a", "block2a", "block3a", "head-taps")
+    assert [nodes[name].output.height for name in layers] == [13, 11, 5, 3, 1]
+
+
+@pytest.mark.parametrize("funnel", [False, True])
 @pytest.mark.parametrize("full", [0, 9])
-def test_pruning_drops_the_channels_that_do_nothing(full):
-    design = Design(side=24, extra=2, full=full, widths=(8, 10, 12, 14))
+def test_pruning_drops_the_channels_that_do_nothing(full, funnel):
+    design = Design(side=24, funnel=funnel, extra=2, full=full, widths=(8, 10, 12, 14))
     parent = model_of(design, seed=1)
     for name, array in parent.weights.items():
         if ".norm." in name and name.endswith(("weight", "bias")):
