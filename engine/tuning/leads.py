@@ -61,6 +61,7 @@ class Lead:
 class Change(NamedTuple):
     make: Callable[[Lead, Problem], Lead]
     # The fall in a short trial's loss that is asked of a change that learns sooner, not better.
+    # It is negative for one that gains more at small sizes than a scout can show.
     handicap: float = 0.0
     repeats: bool = False  # for as long as it helps
 
@@ -91,7 +92,7 @@ def _deeper(lead: Lead, _: Problem) -> Lead:
 
 # The likeliest gains come first, since time may run out.
 CHANGES = {
-    "funnel": Change(_setting(funnel=True)),
+    "funnel": Change(_setting(funnel=True), -0.06),
     "full convolutions": Change(_setting(full=ALL_FULL)),
     "more pixels": Change(_resized(+1), repeats=True),
     "more augmenting": Change(_leaning(+1), repeats=True),
