@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 TRAINING_ONLY_KEYS = {"std", "decay", "bias_init", "rate"}
 
+ZOO = Path(__file__).resolve().parents[1] / "zoo"  # whose entries are named alike anywhere
+
 
 class WeightsHeader(Struct):
     """A zoo entry's model.toml states the source's classes and channels, and this the weights'."""
@@ -65,7 +67,8 @@ def load_model(folder: Path) -> Model:
     spec = read_spec(folder / SPEC)
     if not (folder / WEIGHTS).exists():
         verb = "resume" if (folder / CHECKPOINT).exists() else "train"
-        raise UserError(f"{folder} has no trained weights; run `engine {verb} {folder}` first")
+        name = f"zoo/{folder.name}" if folder.resolve().parent == ZOO else folder
+        raise UserError(f"{name} has no trained weights; run `engine {verb} {name}` first")
     return assemble_model(folder, spec, *read_arrays(folder / WEIGHTS, WeightsHeader))
 
 

@@ -170,14 +170,21 @@ def bench_command(stage: Stage, rehearsal: bool) -> list[str]:
     return [*ENGINE, "bench", f"zoo/{model}", "--case", stage.case, *BRIEFLY * rehearsal]
 
 
+def gpu_test_files() -> list[Path]:
+    """Other files may import optional packages. Kernel tests get their mark from fixtures."""
+    return [
+        path.relative_to(ROOT)
+        for path in sorted(ROOT.glob("tests/**/test_*.py"))
+        if path.parent.name == "kernels" or b"mark.gpu" in path.read_bytes()
+    ]
+
+
 def run_tests(check: Check, stages: list[Stage], rehearsal: bool) -> None:
     """Nothing is timed yet, so spare cores compile for the benchmark meanwhile."""
     cores, until = os.cpu_count() or 1, time.monotonic() + TESTS_SHARE * check.seconds
-    # Other test files may import optional packages that are not here.
-    files = [p for p in sorted(ROOT.glob("tests/**/test_*.py")) if b"mark.gpu" in p.read_bytes()]
     pytest = ["-m", "pytest", "-m", "gpu", "-v", "-p", "no:cacheprovider", "--tb=short"]
     pytest += ["--continue-on-collection-errors", *["-n", str(min(cores // 2, 8))] * (cores > 3)]
-    tests = check.start([*pytest, *(p.relative_to(ROOT) for p in files)], check.out / "tests.txt")
+    tests = check.start([*pytest, *gpu_test_files()], check.out / "tests.txt")
     doctor = check.start([*ENGINE, "doctor"], check.out / "doctor.txt")
     ahead = [
         check.start([*bench_command(stage, rehearsal), *BRIEFLY], check.scratch / "ahead.txt")

@@ -75,7 +75,10 @@ def zoo_block(board: Leaderboard, reasons: Mapping[str, str]) -> str:
         if falls_short and not reasons.get(name, "").strip():
             unexplained.append(name)
         reason = " ".join(reasons.get(name, "").split()) if falls_short else ""
-        texts = name, f"{row.parameters:,}", _figure(source), _figure(row), reason
+        size, measured = (source or row).parameters, _figure(row)
+        if row.parameters != size:  # its data has other classes or channels
+            measured += f", with {row.parameters:,} parameters"
+        texts = name, f"{size:,}", _figure(source), measured, reason
         lines.append([Cell(text) for text in texts])
     if unexplained:
         raise UserError(

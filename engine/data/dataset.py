@@ -39,7 +39,7 @@ class Survey:
     # Black and white in pictures deeper than 8 bits. A model needs them to read more of its kind.
     levels: tuple[float, float] = (0.0, 65535.0)
     monotonous: tuple[str, ...] = ()  # classes that are mostly one scene, so it had to be split
-    shared_scenes: int = 0  # given test images whose burst or group is in the training data too
+    shared_scenes: int = 0  # given held-out images whose burst or group is in the training data too
 
     @property
     def native_size(self) -> tuple[int, int]:

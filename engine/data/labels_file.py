@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +12,12 @@ from bangforbuck.engine.data.names import split_named
 from bangforbuck.engine.errors import UserError
 
 # Headings without their spaces and punctuation. Where several are present, the first counts.
+_PLAIN_GROUP = ("group", "groups", "groupid", "groupname")
+_NAMED_GROUP = tuple(
+    kind + number
+    for kind in ("patient", "subject", "signer", "participant", "person", "writer", "specimen")
+    for number in ("id", "no", "number", "")
+) + tuple(f"{kind}id" for kind in ("case", "part", "video", "scene", "lesion"))
 _HEADINGS = {
     "file": (
         *("path", "filepath", "imagepath", "imgpath", "file", "filename", "imagefile"),
@@ -22,10 +28,7 @@ _HEADINGS = {
         *("label", "labels", "labelname", "class", "classname", "category", "target"),
         *("classid", "labelid", "categoryid", "diagnosis", "dx", "breed", "species"),
     ),
-    "group": (
-        *("group", "groups", "groupid", "groupname", "patient", "patientid", "subjectid"),
-        *("signer", "signerid", "participant", "participantid", "personid", "lesionid"),
-    ),
+    "group": (*_NAMED_GROUP, *_PLAIN_GROUP),
     "split": ("split", "subset", "partition"),
 }
 _MISSING = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "\\N"}
@@ -70,9 +73,17 @@ def read_rows(path: Path) -> list[Row]:
     width = max(column for column, heading in enumerate(headings) if heading) + 1
     header = _plain(headings[:width])
     rows, marks = [], []
-    for line, cells in _records(path, text, delimiter, start):
-        if not any(cells) or _plain(cells[:width]) == header:  # joined tables repeat it
-            continue
+    records = [
+        (line, cells)
+        for line, cells in _records(path, text, delimiter, start)
+        if any(cells) and _plain(cells[:width]) != header  # joined tables repeat it
+    ]
+    if "group" in columns:
+        _refuse_rival_groups(path, headings, columns["group"])
+    for column in set(range(width)) - set(columns.values()):
+        if _names_splits(cells[column] for _, cells in records if column < len(cells)):
+            columns.setdefault("split", column)
+    for line, cells in records:
         if any(cells[width:]):
             raise UserError(
                 f"{path}, line {line}: there are more cells than headings. "
@@ -96,6 +107,25 @@ def read_rows(path: Path) -> list[Row]:
     if all(re.fullmatch(r"(-?\d+(\.0)?)?", row.label or "") for row in rows):
         return [row._replace(label=row.label and _whole(row.label)) for row in rows]
     return rows
+
+
+def _refuse_rival_groups(path: Path, headings: list[str], chosen: int) -> None:
+    """Beside a patient's id, "group" may mean control or treated, or what it means here."""
+    plain = _plain(headings)
+    rivals = [
+        heading for heading, name in zip(headings, plain, strict=True) if name in _PLAIN_GROUP
+    ]
+    if rivals and plain[chosen] in _NAMED_GROUP:
+        raise UserError(
+            f"{path} has both {headings[chosen]} and {rivals[0]}, and either could say which "
+            "pictures must share a split. Rename the one that does not."
+        )
+
+
+def _names_splits(cells: Iterable[str]) -> bool:
+    """Whether a column of any heading, such as set or usage, divides the rows into splits."""
+    splits = set(map(split_named, set(cells) - {""}))
+    return None not in splits and len(splits) > 1
 
 
 def _whole(cell: str) -> str:

@@ -150,7 +150,7 @@ def _place_classes(top: _Folder) -> Iterator[Entry | Skipped]:
     for name, folder in top.folders.items():
         split, classes = split_named(name), folder.classes
         repeats = classes <= siblings - {class_key(name)} and not folder.pictures
-        if repeats and split:  # cat/, dog/, test/cat/
+        if split and _mostly_in(folder, siblings - {class_key(name)}):  # cat/, dog/, test/cat/
             yield from _place_splits(top, {name: split})
         elif repeats and len(classes) > 1:  # an archive that was unpacked twice
             yield from folder.skip(f"{name} repeats the class folders beside it")
@@ -160,12 +160,20 @@ def _place_classes(top: _Folder) -> Iterator[Entry | Skipped]:
             continue
         del folders[name]
     # cat/train/1.jpg, cat/test/2.jpg
-    by_split = all(split_named(name) for folder in folders.values() for name in folder.folders)
+    divided = sum(any(map(split_named, folder.folders)) for folder in folders.values())
+    by_split = 2 * divided > len(folders)
     for label, folder in folders.items():
         yield from (Entry(path, label) for path in folder.pictures)
         for name, inner in folder.folders.items():
             place = (by_split and split_named(name)) or "train"
             yield from (Entry(path, label, place) for path in inner.all_pictures())
+
+
+def _mostly_in(folder: _Folder, classes: set[str]) -> bool:
+    """Whether most of its pictures lie in folders of these classes, whatever strays it has."""
+    inner = _unwrap(folder, frozenset(classes)).folders
+    placed = (inner[name].all_pictures() for name in inner if class_key(name) in classes)
+    return 2 * sum(1 for each in placed for _ in each) > sum(1 for _ in folder.all_pictures())
 
 
 def _place_splits(top: _Folder, splits: dict[str, Split]) -> Iterator[Entry | Skipped]:

@@ -72,11 +72,15 @@ def decode(source: Source, needed: Size = WORKING_SIZE) -> tuple[Samples, Size]:
     if isinstance(source, np.ndarray):
         samples = _from_array(source)
         return samples, (samples.shape[0], samples.shape[1])
+    if isinstance(source, Image.Image):
+        return decode(array_of(source))
+    with _explained(), open(source, "rb") as file:  # noqa: PTH123 (a Path costs a tenth more)
+        return _decode_file(file, needed)
+
+
+def array_of(image: Image.Image) -> NDArray[Any]:
     with _explained():
-        if isinstance(source, Image.Image):
-            return decode(_to_array(_upright(source)))
-        with open(source, "rb") as file:  # noqa: PTH123 (making a Path costs a tenth more)
-            return _decode_file(file, needed)
+        return _to_array(_upright(image))
 
 
 def check_header(path: Path) -> None:

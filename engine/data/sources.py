@@ -3,11 +3,13 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL.Image import Image
 
 from bangforbuck.engine.data import builtin
 from bangforbuck.engine.data.archives import Archive, is_archive, read_archive
@@ -16,6 +18,7 @@ from bangforbuck.engine.data.dataset import Skipped
 from bangforbuck.engine.data.kinship import with_named_groups
 from bangforbuck.engine.data.layout import label_by_folder
 from bangforbuck.engine.data.names import as_text
+from bangforbuck.engine.data.pictures import array_of
 from bangforbuck.engine.data.tables import Placed, apply_tables, choose_tables
 from bangforbuck.engine.data.walking import Listing, walk
 from bangforbuck.engine.errors import UserError
@@ -23,6 +26,10 @@ from bangforbuck.engine.errors import UserError
 
 def catalogue_of(data: str | Path) -> Catalogue:
     """A string that is a built-in name means that data set; `./mnist` means a folder."""
+    if not isinstance(data, str | PathLike):
+        raise UserError(
+            f"The data cannot be a {type(data).__name__}. Give a path or a tuple (images, labels)."
+        )
     if data == "digits":
         return _of_archive("digits", builtin.digits())
     if isinstance(data, str) and data in builtin.DOWNLOADS:
@@ -46,7 +53,7 @@ def catalogue_of(data: str | Path) -> Catalogue:
 
 
 def catalogue_of_arrays(images: Iterable[Any], labels: Iterable[Any]) -> Catalogue:
-    arrays = [np.asarray(image) for image in images]
+    arrays = [array_of(each) if isinstance(each, Image) else np.asarray(each) for each in images]
     # numpy and torch scalars name their class as the plain value does.
     values = [label.tolist() if hasattr(label, "tolist") else label for label in labels]
     if len(arrays) != len(values):

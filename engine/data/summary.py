@@ -136,7 +136,7 @@ def _notes(survey: Survey, imbalance: float, conflicts: list[list[str]]) -> list
         )
     if survey.shared_scenes:
         notes.append(
-            f"The given splits put relatives of {_some(survey.shared_scenes, 'test image')} "
+            f"The given splits put relatives of {_some(survey.shared_scenes, 'held-out image')} "
             "in training (the same scene or group), which can flatter the accuracy."
         )
     return notes

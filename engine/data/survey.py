@@ -20,6 +20,7 @@ from bangforbuck.engine.errors import UserError
 MAX_CLASSES = 50_000
 _TRAIN, _VAL, _TEST = range(3)
 _FEWEST_DISPUTED = 8
+_FEWEST_GREYS, _MOST_PICTURES = 17, 90  # that one scale must leave to this percentage of pictures
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,8 @@ def survey(catalogue: Catalogue, store: Store, shares: Shares | None) -> Survey:
     digests = np.ascontiguousarray(store.records["digest"])
     paths = [entry.path for entry in entries]
     _refuse_repeated_data(paths, digests, labels)
+    if shares:
+        _refuse_mixed_scales(paths, store)
     given = np.array([SPLITS.index(entry.split) for entry in entries])
     scenes, monotonous = relatives.find_scenes(store, digests, labels)
     keepers = relatives.find_keepers(store, digests, labels, given, scenes)
@@ -124,7 +127,7 @@ def survey(catalogue: Catalogue, store: Store, shares: Shares | None) -> Survey:
         grey=bool(store.records["grey"].all()),
         levels=store.levels,
         monotonous=tuple(classes[label] for label in sorted(monotonous)),
-        shared_scenes=int((in_training & (given == _TEST)).sum()),
+        shared_scenes=int((in_training & used & (given != _TRAIN)).sum()),
     )
 
 
@@ -139,6 +142,21 @@ def _refuse_repeated_data(paths: list[str], digests: NDArray[np.uint64], labels:
         raise UserError(
             f"Most pictures are in more than one class, such as {paths[one]} and {paths[other]}. "
             "If the folder holds several copies of a data set, give one of them."
+        )
+
+
+def _refuse_mixed_scales(paths: list[str], store: Store) -> None:
+    """A few 16-bit pictures among 12-bit ones would turn all the others nearly black."""
+    deep = np.flatnonzero(store.records["shape"][:, 3] > 1)
+    if not len(deep):
+        return
+    peaks, black = store.records["range"][deep, 1], store.levels[0]
+    usual, highest = np.percentile(peaks, _MOST_PICTURES, method="lower"), peaks.max()
+    if 0 < (usual - black) * 255 < _FEWEST_GREYS * (highest - black):
+        raise UserError(
+            f"{paths[deep[peaks.argmax()]]} reaches {highest:,.0f}, and nearly all other pictures "
+            f"stay under {usual + 1:,.0f}, so one scale would leave them almost black. "
+            "Save them all at one bit depth, or remove the few that differ."
         )
 
 

@@ -75,8 +75,8 @@ def _split_of_table(table: str) -> Split | None:
     return split_named(PurePosixPath(table).stem)
 
 
-def _split_of_picture(path: str, label: str | None = None) -> Split | None:
-    folders = (name for name in path.split("/")[-2::-1] if name != label)
+def _split_of_picture(path: str, label: str = "") -> Split | None:
+    folders = (name for name in path.split("/")[-2::-1] if class_key(name) != class_key(label))
     return next(filter(None, map(split_named, folders)), None)
 
 
@@ -110,8 +110,13 @@ def _match(
     found: dict[str, Row] = {}
     strays = []
     split = _split_of_table(table)
+    has_own_folder = split and any(_split_of_picture(path) == split for path in finder.paths)
     for row in rows:
         matches = finder.find(row.file)
+        if has_own_folder and not row.split and not re.search(r"[/\\]", row.file):
+            # Ids may start again in each split, so a missing test/0.png is not train/0.png.
+            own = (None, split)
+            matches = [path for path in matches if _split_of_picture(path, row.label or "") in own]
         if len(matches) > 1 and (wanted := row.split or split):  # train/1.jpg and test/1.jpg
             matches = [path for path in matches if _split_of_picture(path) == wanted] or matches
         if len(matches) > 1:

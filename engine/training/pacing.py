@@ -1,9 +1,11 @@
 """Turning `--time` into a number of steps, from the speed measured on the spot."""
 
+import math
 import time
 from dataclasses import replace
 
 from bangforbuck.engine.data.dataset import Dataset
+from bangforbuck.engine.errors import UserError
 from bangforbuck.engine.model import Model
 from bangforbuck.engine.predictor import Predictor
 from bangforbuck.engine.spec import MAX_STEPS
@@ -35,6 +37,12 @@ def steps_until(deadline: float, model: Model, dataset: Dataset, backend: Backen
     val_images = len(dataset.splits["val"])
     scoring = per_image * images_scored(model.spec, dataset)
     left = deadline - time.monotonic() - scoring - WRITING_SECONDS
+    if left < per_step:
+        lacking = math.ceil(per_step - left)
+        raise UserError(
+            f"--time leaves nothing for training: reading and scoring need {lacking} "
+            "more seconds; raise it, or run again now that the images are cached"
+        )
     low, high = 1, MAX_STEPS
     while low < high:
         steps = (low + high + 1) // 2

@@ -101,7 +101,12 @@ def train(
         except BaseException:
             _discard(folder)
             raise
-        return folder, _run_to_end(folder, run, dataset, observer)
+        try:
+            return folder, _run_to_end(folder, run, dataset, observer)
+        except UserError as error:
+            if isinstance(error, Diverged) or not run.progress.step:
+                _discard(folder)  # nothing in it is worth going on from
+            raise
 
 
 def resume(
@@ -161,12 +166,7 @@ def _run_to_end(folder: Path, run: RunState, dataset: Dataset, observer: Observe
         )
         return conclude(folder, fit.model(), dataset, backend, run.name, run.command, training)
 
-    try:
-        result = on_backend(run.hardware, work, observer.tell)
-    except UserError as error:
-        if isinstance(error, Diverged) or not run.progress.step:
-            _discard(folder)  # nothing in it is worth going on from
-        raise
+    result = on_backend(run.hardware, work, observer.tell)
     (folder / CHECKPOINT).unlink()
     return result
 

@@ -60,6 +60,13 @@ class Dispatcher:
 
     def run(self, trials: list[Trial]) -> None:
         self._waiting = [trial for trial in trials if trial.status == "waiting"]
+        # All before any trial starts, since workers wait for us between turns.
+        for frame in {trial.order.spec.input for trial in self._waiting}:
+            self._shop.material.normalisation(frame)
+            if frame.size not in self._shared:
+                self._shared[frame.size] = self._crew.share(
+                    self._shop.material.for_trials(frame.size)
+                )
         while any(trial.status == "waiting" for trial in trials):
             self._give_up_if_late()
             for seat in self._seats:
@@ -80,20 +87,23 @@ class Dispatcher:
             waves = math.ceil(len(self._waiting) / lanes)
             trial = self._waiting.pop(0)
             order, size = trial.order, trial.order.spec.input.size
-            if size not in self._shared:
-                self._shared[size] = self._crew.share(self._shop.material.for_trials(size))
             model, checkpoint = self._shop.first_model(trial), self._shop.checkpoint(trial)
             seconds = order.seconds - (checkpoint.course.seconds if checkpoint else 0)
+            allowed = self._left() / waves
+            if allowed < seconds and len(self._journal.rounds) == 1:
+                allowed = seconds
+                self._tell_once("Starting up used most of --time, so the search runs over it")
             jobs.append(
                 Job(
                     trial.number,
                     model,
                     self._shared[size],
                     self._shop.seed_of(trial),
-                    min(seconds, self._left() / waves),
+                    min(seconds, allowed),
                     checkpoint,
                     order.find_rate,
                     order.find_symmetries,
+                    max(0, allowed - seconds),
                 )
             )
             seat.trials[trial.number], trial.worker = trial, seat.post.name
@@ -137,12 +147,16 @@ class Dispatcher:
                 self._end(trial, "done")
             elif isinstance(news, Failed):
                 self._end(seat.trials.pop(news.number), news.status, news.cause)
-            elif news not in self._told:
-                self._told.add(news)
-                self._observer.tell(news)
+            else:
+                self._tell_once(news)
         crashed = any(isinstance(news, Failed) and news.status == "crashed" for news in all_news)
-        if crashed and not seat.trials:  # a fault on a GPU spoils the whole process
+        if crashed and not seat.trials:  # it may have spoiled the whole process
             self._restart(seat)
+
+    def _tell_once(self, line: str) -> None:
+        if line not in self._told:
+            self._told.add(line)
+            self._observer.tell(line)
 
     def _replace(self, seat: _Seat, error: BaseException) -> None:
         cause = getattr(error, "cause", None) or error  # Ray wraps what a worker raises

@@ -52,6 +52,11 @@ class Material:
     def whole(self, size: Size) -> Dataset:
         if size not in self._datasets:
             with open_store(self._catalogue, None) as store:
+                if not np.array_equal(store.records["digest"], self.survey.digests):
+                    raise UserError(
+                        f"the images in {self.survey.name} changed during the search; put them "
+                        "back and run `engine resume`, or start a new search"
+                    )
                 sources, channels = self._catalogue.sources, self.problem.channels
                 pixels = store.pixels(sources, size, channels, self.survey.levels, None)
             self._datasets[size] = Dataset(**vars(self.survey), pixels=pixels)

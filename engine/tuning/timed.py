@@ -59,9 +59,12 @@ class TimedFit:
         checkpoint: Checkpoint | None = None,
         find_rate: bool = False,
         find_symmetries: bool = False,
+        spare: float = 0.0,
     ) -> None:
+        """`spare` is how much later it may end, to make up for time lost to compiling."""
         self._clocked = monotonic()
         self._deadline = self._clocked + seconds
+        self._latest = self._deadline + spare
         self._dataset, self._find_symmetries = dataset, find_symmetries
         self._most_steps = model.spec.train.steps or MAX_STEPS
         recipe = model.spec.train
@@ -77,7 +80,12 @@ class TimedFit:
             steps=course.total, rate=course.rate, min_rate=course.min_rate
         )
         self._model = replace(model, spec=spec)
+        started = monotonic()
         self._trainer = Trainer(self._model, dataset, backend, seed)
+        self._predictor = Predictor(self._model, backend)
+        if backend.name == "triton":  # compile now, so that judging is timed at its true speed
+            self._predictor(dataset.pixels, judged_rows(dataset))
+        self.setup_seconds = monotonic() - started
         if checkpoint:
             self._trainer.restore(checkpoint.state, course.step)
         images = len(judged_rows(dataset))
@@ -90,6 +98,15 @@ class TimedFit:
     def done(self) -> bool:
         return self.course.step >= self.course.total
 
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - monotonic()
+
+    def excuse(self, seconds: float) -> None:
+        """Do not count time that went into setting up a trial, this one or another."""
+        self._clocked += seconds
+        self._deadline = min(self._deadline + seconds, self._latest)
+
     def start_burst(self, steps: int) -> None:
         """On a GPU this only queues the work, so that several trials can overlap."""
         self._trainer.advance(min(steps if self._warm else 1, self.course.total - self.course.step))
@@ -100,7 +117,7 @@ class TimedFit:
         now = monotonic()
         steps, seconds = trainer.step - course.step, now - self._clocked
         course.step, course.seconds, self._clocked = trainer.step, course.seconds + seconds, now
-        if self._warm:  # the first step pays for setting up
+        if self._warm and steps:  # the first step pays for setting up
             self._timed_steps = self._timed_steps * MEMORY + steps
             self._timed_seconds = self._timed_seconds * MEMORY + seconds
         if self._warm and not self.done:
@@ -112,11 +129,11 @@ class TimedFit:
 
         length = course.step - (course.history[-1].step if course.history else 0)
         guessing = math.log(len(self._model.classes))
-        if not math.isfinite(loss) or (self.done and loss / length > EXPLOSION * guessing):
+        if not math.isfinite(loss) or (self.done and loss > EXPLOSION * guessing * length):
             raise FloatingPointError(
                 f"the loss reached {loss / length:.3g} by step {course.step:,}"
             )
-        if self.done or length >= course.total / POINTS:
+        if length and (self.done or length >= course.total / POINTS):
             trainer.totals(reset=True)
             point = Point(
                 step=course.step,
@@ -129,12 +146,13 @@ class TimedFit:
 
     def checkpoint(self) -> Checkpoint:
         course = structs.replace(self.course, history=self.course.history[:])
+        course.step = self._trainer.step  # a burst may be under way
         return Checkpoint(course, self._trainer.state())
 
     def finish(self) -> tuple[Arrays, Validation]:
         weights = self._trainer.weights()
-        predictor = Predictor(replace(self._model, weights=weights), self._trainer.backend)
-        found = judge(predictor, self._dataset, self._find_symmetries)
+        self._predictor.network.parameters.write(weights)
+        found = judge(self._predictor, self._dataset, self._find_symmetries)
         last = self.course.history[-1]
         last.val_accuracy, last.val_loss = found.accuracy, found.loss
         self.course.seconds += monotonic() - self._clocked

@@ -3,11 +3,11 @@
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import monotonic
 
 import torch
-from msgspec.structs import replace
+from msgspec import structs
 
 from bangforbuck.engine.backends import on_backend
 from bangforbuck.engine.data.dataset import Dataset
@@ -33,6 +33,7 @@ class Job:
     checkpoint: Checkpoint | None = None
     find_rate: bool = False
     find_symmetries: bool = False
+    spare: float = 0.0  # the seconds by which it may run late
 
 
 @dataclass(frozen=True)
@@ -84,9 +85,13 @@ class Worker:
         return news
 
     def _fall_back(self, reason: str) -> None:
-        self._hardware = replace(self._hardware, backend="torch")
+        self._hardware = structs.replace(self._hardware, backend="torch")
         self._news.append(reason)
         for active in self._active.values():
+            if fit := active.fit:
+                active.job = replace(
+                    active.job, checkpoint=fit.checkpoint(), seconds=fit.seconds_left
+                )
             active.fit = None
 
     def _work(self, backend: Backend) -> None:
@@ -94,7 +99,9 @@ class Worker:
         while self._active and not self._news and (started := monotonic()) < ends:
             for number, active in list(self._active.items()):
                 with self._guard(number):
-                    active.fit = active.fit or self._begin(active.job, backend)
+                    if not active.fit:
+                        active.fit = self._begin(active.job, backend)
+                        self._excuse(active.fit.setup_seconds)
                     active.fit.start_burst(burst)
             for number, active in list(self._active.items()):
                 with self._guard(number):
@@ -102,13 +109,18 @@ class Worker:
             speed = burst / max(monotonic() - started, 1e-9)
             burst = max(1, min(8 * burst, int(speed * BURST_SECONDS)))
 
+    def _excuse(self, seconds: float) -> None:
+        for active in self._active.values():
+            if active.fit:
+                active.fit.excuse(seconds)
+
     def _begin(self, job: Job, backend: Backend) -> TimedFit:
         size = job.model.spec.input.size
         if size not in self._datasets:
             self._datasets[size] = job.data()
         return TimedFit(
             job.model, self._datasets[size], backend, job.seed, job.seconds, job.checkpoint,
-            job.find_rate, job.find_symmetries,
+            job.find_rate, job.find_symmetries, job.spare,
         )  # fmt: skip
 
     def _collect(self, number: int, active: _Active) -> None:
@@ -123,10 +135,13 @@ class Worker:
 
     @contextmanager
     def _guard(self, number: int) -> Iterator[None]:
-        """Whatever goes wrong ends one trial. A faulty kernel is for `on_backend` to handle."""
+        """Whatever goes wrong ends one trial. A faulty kernel is for `on_backend` to handle.
+
+        A fault on the card spoils all its trials, so it ends the worker, and each is tried again.
+        """
         try:
             yield
-        except KernelFault:
+        except (KernelFault, torch.AcceleratorError):
             raise
         except Exception as error:
             del self._active[number]

@@ -7,7 +7,7 @@ from bangforbuck.kernels.batch.script import Assembly, Batch, Images, Script, Vi
 from bangforbuck.kernels.tensors import Control, channels_first, with_channels
 
 BILINEAR, NEAREST = 0, 1
-BORDER = 1
+ZEROS = 0
 
 
 def assemble(images: Images, script: Script, assembly: Assembly) -> Batch:
@@ -42,9 +42,11 @@ def _warp(x: Tensor, views: Tensor, assembly: Assembly) -> Tensor:
     affine[:, :, 2] += 1
     affine /= x.new_tensor([[width], [height]])
     affine[:, :, 2] -= 1
-    grid = (affine.view(-1, 3) @ places).view(batch, 2, *xs.shape).permute(0, 2, 3, 1)
+    grid = (affine.view(-1, 3) @ places).view(batch, 2, *xs.shape)
+    for axis, side in zip(grid.unbind(1), (width, height), strict=True):
+        axis.clamp_(1 / side - 1, 1 - 1 / side)  # Apple GPUs lack border padding before torch 2.13
     mode = BILINEAR if assembly.resample else NEAREST
-    return torch.grid_sampler_2d(channels_first(x), grid, mode, BORDER, False)
+    return torch.grid_sampler_2d(channels_first(x), grid.permute(0, 2, 3, 1), mode, ZEROS, False)
 
 
 def _boxes(views: Tensor, assembly: Assembly) -> Tensor:

@@ -69,3 +69,7 @@ def test_without_a_gpu_it_stops_and_says_why(tmp_path):
     assert outcome.status == 1
     assert "torch sees no GPU" in outcome.out
     assert "Remedy" in outcome.out
+
+
+def test_tests_that_are_marked_through_a_fixture_are_run_too():
+    assert {"test_layers.py", "test_on_gpu.py"} <= {p.name for p in gpu_check.gpu_test_files()}

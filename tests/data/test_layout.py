@@ -211,3 +211,23 @@ def test_finding_pictures_keeps_natural_order_and_bad_files(tmp_path):
     found = find_pictures([tmp_path / "one.png", tmp_path / "d", tmp_path / "gone.png"])
     expected = ["one.png", "d/9.png", "d/9b.mp4", "d/10.png", "d/sub/1.png", "gone.png"]
     assert found == [tmp_path / path for path in expected]
+
+
+@pytest.mark.parametrize("split", ["val", "test"])
+def test_a_stray_picture_does_not_make_a_class_of_a_split(tmp_path, split):
+    fill(tmp_path, "cat", "dog", f"{split}/cat", f"{split}/dog")
+    survey = describe(save(tmp_path, f"{split}/stray.png"))
+    assert survey.classes == ("cat", "dog")
+    assert len(paths_in(survey, split)) == 8
+    assert set(reasons(survey)) == {f"{split}/stray.png"}
+
+
+def test_an_odd_subfolder_leaves_splits_inside_classes_as_given(tmp_path):
+    fill(tmp_path, "cat/train", "cat/test", "dog/train", "dog/test", "dog/extra")
+    expected = {f"{label}/test/{n}.png" for label in ("cat", "dog") for n in range(4)}
+    assert paths_in(describe(tmp_path), "test") == expected
+
+
+def test_one_album_is_not_the_test_split_of_every_class(tmp_path):
+    fill(tmp_path, "cat", "dog", each=12)
+    assert "test" in describe(save(tmp_path, "cat/test shots/1.png")).drawn

@@ -100,3 +100,49 @@ def test_names_give_groups(tmp_path, pattern, groups):
     ]
     survey = describe(save(tmp_path, *paths))
     assert sum(len(set(survey.groups[rows])) for rows in survey.splits.values()) == groups
+
+
+def test_a_row_without_its_picture_takes_none_from_another_split(tmp_path):
+    tables = {
+        "train.csv": "id,label\n0,a\n1,a\n2,b\n3,b\n",
+        "test.csv": "id,label\n0,b\n1,a\n2,b\n",
+    }
+    (fill(tmp_path, "train", "test") / "test/0.png").unlink()
+    survey = describe(write(tmp_path, tables))
+    assert labels_of(survey)["train/0.png"] == "a"
+    assert paths_in(survey, "test") == {"test/1.png", "test/2.png"}
+    assert "line 2 of test.csv" in reasons(survey)["0"]
+
+
+def test_a_class_called_valid_is_no_split(tmp_path):
+    rows = [f"{name.lower()}/{n}.png,{name}\n" for name in ("Valid", "Invalid") for n in range(4)]
+    write(fill(tmp_path, "valid", "invalid"), {"labels.csv": "file,label\n" + "".join(rows)})
+    assert describe(tmp_path).drawn == ("val", "test")
+
+
+def with_columns(root, headings, *cells):
+    rows = [f"{n}.png,{'ab'[n % 2]},{cells[n // 4 % len(cells)]}\n" for n in range(24)]
+    return write(fill(root, "images", each=24), {"labels.csv": f"{headings}\n" + "".join(rows)})
+
+
+@pytest.mark.parametrize("heading", ["subject", "Person", "part_id", "patient no"])
+def test_other_headings_make_groups(tmp_path, heading):
+    assert (
+        len(set(describe(with_columns(tmp_path, f"file,label,{heading}", *"uvwxyz")).groups)) == 6
+    )
+
+
+def test_a_treatment_group_does_not_hide_the_patients(tmp_path):
+    with_columns(tmp_path, "file,label,patient_id,group", "1,control", "2,treated", "3,control")
+    with pytest.raises(UserError, match="both patient_id and group"):
+        describe(tmp_path)
+
+
+def test_a_column_of_splits_may_have_any_heading(tmp_path):
+    survey = describe(with_columns(tmp_path, "file,label,Usage", *["Training"] * 5, "PublicTest"))
+    assert paths_in(survey, "test") == {f"images/{n}.png" for n in range(20, 24)}
+
+
+def test_a_group_that_validation_shares_with_training_is_counted(tmp_path):
+    cells = ["p,train", "q,train", "r,train", "s,train", "t,train", "p,val"]
+    assert describe(with_columns(tmp_path, "file,label,group,split", *cells)).shared_scenes == 4

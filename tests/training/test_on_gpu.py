@@ -66,3 +66,9 @@ def test_a_whole_run_scores_the_same_on_the_cpu(backend):
     assert run["accuracy"] >= 0.97
     on_cpu = engine("eval", run["path"], "--device", "cpu", "--json").json
     assert on_cpu["correct"] == run["test"]["correct"]
+
+
+def test_a_search_finds_a_model_with_kernels_to_compile():
+    found = engine("tune", "digits", "--time", "90s", "--backend", "triton", "--json").json
+    assert found["accuracy"] >= 0.95
+    assert found["trials"] > 4

@@ -12,6 +12,7 @@ import pytest
 
 import bangforbuck
 from bangforbuck.engine.observer import Observer
+from bangforbuck.engine.training import fitting
 from bangforbuck.engine.training import run as run_module
 from bangforbuck.engine.training.checkpoint import load_checkpoint
 from tests.commands import engine, engine_process, finish, start_engine
@@ -160,3 +161,18 @@ def test_another_backend_can_finish_a_run(small, photos, unbroken):
     assert resumed.json["backend"] == "triton"
     for name, array in bangforbuck.load("run").model.weights.items():
         np.testing.assert_allclose(array, whole.model.weights[name], atol=1e-5, err_msg=name)
+
+
+def test_a_resume_that_fails_keeps_the_checkpoint(small, photos, unbroken, monkeypatch):
+    folder = stop_part_way(small, photos)
+    with monkeypatch.context() as patch:
+        patch.setattr(fitting, "EXPLOSION", 0)
+        assert "diverged" in engine("resume", folder).error
+    assert engine("resume", folder).status == 0
+    assert_same_run(folder, unbroken)
+
+
+def test_a_time_that_reading_used_up_gives_no_untrained_model(small, photos):
+    error = engine("train", small, "--data", photos, "--time", "0.01s", "--out", "run").error
+    assert "--time leaves nothing" in error
+    assert not Path("run").exists()

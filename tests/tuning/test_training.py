@@ -8,14 +8,17 @@ import pytest
 
 import bangforbuck
 from bangforbuck.engine.data.loading import load_dataset
+from bangforbuck.engine.observer import Observer
+from bangforbuck.engine.options import Hardware
 from bangforbuck.engine.training.preparation import fresh_model
 from bangforbuck.engine.training.trainer import Trainer
-from bangforbuck.engine.tuning import pnp
+from bangforbuck.engine.tuning import pnp, timed
+from bangforbuck.engine.tuning.material import Material
 from bangforbuck.engine.tuning.space import Design, Problem, spec_of
-from bangforbuck.engine.tuning.worker import Failed, Finished, Job, Saved
+from bangforbuck.engine.tuning.worker import Failed, Finished, Job, Saved, Worker
 from bangforbuck.kernels.backend import KernelFault
 from tests.commands import engine
-from tests.data.fixtures import learnable_picture
+from tests.data.fixtures import learnable_picture, write_class_folder
 
 PROBLEM = Problem(size=(12, 12), channels=3, classes=3, images=84)
 SPEC = spec_of(Design(side=12, widths=(4, 6, 8, 8)), PROBLEM).with_recipe(
@@ -65,6 +68,49 @@ def test_trials_that_share_a_device_take_turns(job, real_worker, clock):
     assert [each.course.step for each in news] == pytest.approx([20] * 3, abs=3)
 
 
+def test_compiling_takes_no_training_from_any_trial(job, real_worker, clock, monkeypatch):
+    set_up = Trainer.__init__
+
+    def slowly(trainer, *arguments):
+        clock.now += 16
+        set_up(trainer, *arguments)
+
+    monkeypatch.setattr(Trainer, "__init__", slowly)
+    news = news_of(real_worker, [job(number, spare=100) for number in (1, 2)])
+    news = [each for each in news if isinstance(each, Finished)]
+    assert [each.course.step for each in news] == pytest.approx([30] * 2, abs=3)
+    assert [each.course.seconds for each in news] == pytest.approx([6] * 2, abs=0.6)
+
+
+@pytest.mark.parametrize("late", ["training", "judging"])
+def test_a_late_fault_keeps_the_steps_and_the_deadline(job, clock, monkeypatch, late):
+    faults, run_step, judge = [KernelFault("conv", "is wrong")], Trainer.run_step, timed.judge
+
+    def faulty(work, due):
+        def run(*arguments):
+            if faults and due():
+                raise faults.pop()
+            return work(*arguments)
+
+        return run
+
+    if late == "training":
+        monkeypatch.setattr(Trainer, "run_step", faulty(run_step, lambda: clock.now > 4))
+    else:
+        monkeypatch.setattr(timed, "judge", faulty(judge, lambda: True))
+    _, done = news_of(Worker(Hardware(device="cpu"), 1), [job()])
+    assert (clock.now, done.course.step) == (pytest.approx(6, abs=0.3), pytest.approx(59, abs=3))
+
+
+def test_a_search_stops_if_its_pictures_change(tmp_path):
+    folder = write_class_folder(tmp_path / "photos", each=12, size=(24, 24))
+    material = Material(folder, 0.15, Observer())
+    (folder / "cat/0.png").unlink()
+    load_dataset(folder, (8, 8))
+    with pytest.raises(bangforbuck.UserError, match="changed during the search"):
+        material.whole((12, 12))
+
+
 def test_a_long_trial_goes_on_from_its_checkpoint(job, real_worker):
     saved, whole = news_of(real_worker, [job(seconds=12)])
     assert isinstance(saved, Saved)
@@ -90,9 +136,6 @@ def test_a_failure_ends_only_its_own_trial(job, real_worker):
 
 
 def test_a_faulty_kernel_sends_trials_to_torch(job, clock, monkeypatch):
-    from bangforbuck.engine.options import Hardware
-    from bangforbuck.engine.tuning.worker import Worker
-
     faults, run_step = [KernelFault("conv", "gave wrong values")], Trainer.run_step
 
     def faulty(trainer):
