@@ -7,6 +7,7 @@ from bangforbuck.engine.tuning.goal import Goal
 from bangforbuck.engine.tuning.trials import Trial
 
 TOLERANCE = 0.005  # of the best score, within which the smaller model wins
+SIZE_PRIOR = 0.5  # the standard errors of score that e times the parameters are presumed to gain
 SAME_SIZE = 0.9  # a model must be smaller than this share of a better one to be worth keeping
 
 
@@ -21,6 +22,12 @@ def frontier(trials: Iterable[Trial], goal: Goal) -> list[Trial]:
         if not front or trial.cost.parameters < SAME_SIZE * front[-1].cost.parameters:
             front.append(trial)
     return front[::-1]
+
+
+def score_error(trial: Trial) -> float:
+    """The standard error, which even a perfect score has."""
+    score, images = trial.found.score, trial.found.images
+    return math.sqrt(max(score * (1 - score), 1 / images) / images)
 
 
 def reaches(trial: Trial, accuracy: float, errors: float = 0) -> bool:
@@ -41,8 +48,18 @@ def choose(trials: Iterable[Trial], goal: Goal) -> Trial | None:
             if passing := [trial for trial in pool if reaches(trial, goal.min_accuracy, errors)]:
                 return min(passing, key=lambda trial: trial.cost.parameters)
     if goal.min_accuracy or goal.limits:
-        return front[-1]
+        return _likeliest_best(trials, front[-1])
     return next(trial for trial in front if trial.found.score >= front[-1].found.score - TOLERANCE)
+
+
+def _likeliest_best(trials: list[Trial], leader: Trial) -> Trial:
+    """On few images a much smaller model can lead by luck, and then loses on new ones."""
+    error = score_error(leader)
+    larger = [t for t in trials if SAME_SIZE * t.cost.parameters > leader.cost.parameters]
+    return max(
+        [leader, *larger],
+        key=lambda t: t.found.score + SIZE_PRIOR * error * math.log(t.cost.parameters),
+    )
 
 
 def kept(trials: list[Trial], goal: Goal) -> list[Trial]:

@@ -11,7 +11,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from bangforbuck.engine.tuning.bench import Bench
-from bangforbuck.engine.tuning.choice import SAME_SIZE, choose, reaches
+from bangforbuck.engine.tuning.choice import SAME_SIZE, choose, reaches, score_error
 from bangforbuck.engine.tuning.goal import Goal
 from bangforbuck.engine.tuning.leads import CHANGES, Lead
 from bangforbuck.engine.tuning.planning import (
@@ -194,6 +194,4 @@ def _size_of(trial: Trial) -> int:
 
 
 def _improves(after: Trial, before: Trial) -> bool:
-    """By a tenth of a standard error or more."""
-    score, images = before.found.score, before.found.images
-    return after.found.score - score > math.sqrt(max(score * (1 - score), 1 / images) / images) / 10
+    return after.found.score - before.found.score > score_error(before) / 10

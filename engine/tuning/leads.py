@@ -100,7 +100,7 @@ CHANGES = {
     "finer stem": Change(_setting(fine=True)),
     "lower rate": Change(_rate_times(0.4), 0.03, repeats=True),
     "fewer pixels": Change(_resized(-1), 0.1, repeats=True),
-    "dense head": Change(_setting(head="map"), 0.1),
+    "dense head": Change(_setting(head="map", funnel=False), 0.1),  # another way to keep places
     "mirroring": Change(_setting(mirror=True)),
     "5×5 filters": Change(_setting(kernel=5)),
     "true colours": Change(_setting(recolour=False), 0.1),

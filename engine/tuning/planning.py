@@ -18,7 +18,7 @@ SHORT_EPOCHS, LONG_EPOCHS = 60, 400  # at most
 SMALL_DATA, LARGE_DATA = 5_000, 20_000  # images
 DECAY_LIFETIMES, DECAY_BOUNDS = 4, (0.005, 0.05)
 STRENGTH_BY_EPOCHS = (8, 20, 30, 150)  # where augmentation steps up
-STRENGTH_BY_CAPACITY = (0, 0.15, 0.5, 4)  # and the parameters an image that each step needs
+STRENGTH_BY_CAPACITY = (0.03, 0.15, 0.5, 4)  # and the parameters an image that each step needs
 NO_LIMITS = Goal()
 
 

@@ -26,6 +26,7 @@ FIRST_SIDE, FIRST_SIDE_OF_SMALL_DATA = 32, 48
 SHARE, SHARE_IF_STARVED, STARVED_EPOCHS = 0.3, 0.1, 15
 MARGIN = 0.25  # over the root of the validation images: the least fall in loss that counts
 SURE_ACCURACY = 0.9  # from which a model's verdict on mirroring needs no trial to confirm it
+BASELINE = "baseline"
 PATIENCE = 0.15  # of two equal losses, the one that took fewer steps has further to fall
 
 
@@ -45,6 +46,7 @@ class Scouts:
         size = max(SCOUT_SIZE, ladder(bench)[-1])
         self._size = min(bench.goal.max_params or size, size)
         self._queue = list(CHANGES)
+        self._epochs = 0.0  # that every scout is augmented for, so that their losses compare
         self._leads: dict[Design, Lead] = {}
         self._tried: set[Lead] = set()  # as shaped, since a small size undoes some changes
 
@@ -53,7 +55,8 @@ class Scouts:
         bench, lead = self._bench, self._first_guess()
         trials: list[Trial] = []
         while not trials:
-            if not (orders := self._next_round(lead)):
+            first = [] if self._leads else self._orders(lead, "first guess")
+            if not (orders := self._next_round(lead, first)):
                 return []
             trials = bench.run([replace(order, find_symmetries=True) for order in orders])
         best, lead = trials[0], self._lead_of(trials[0])
@@ -64,6 +67,7 @@ class Scouts:
         if settled and "mirroring" in self._queue:
             self._queue.remove("mirroring")
 
+        self._epochs = min(SHORT_EPOCHS, best.history[-1].epoch)
         stop_at = self._began * (1 - (SHARE_IF_STARVED if starved else SHARE))
         while True:
             bar = promise(best) * (1 - MARGIN / math.sqrt(best.found.images))
@@ -72,9 +76,12 @@ class Scouts:
                 if change and _handicapped(trial) < bar:
                     lead, best = change.make(lead, bench.problem), min(best, trial, key=promise)
                     self._queue[:0] = [trial.order.purpose] * change.repeats
-            if bench.left - self._seconds / 2 < stop_at or not (orders := self._next_round(lead)):
+            if bench.left - self._seconds / 2 < stop_at:
+                break
+            if not (orders := self._next_round(lead, self._baseline(lead, best))):
                 break
             trials = bench.run(orders)
+            best = next((trial for trial in trials if trial.order.purpose == BASELINE), best)
         ranked = sorted((trial for trial in bench.trials if trial.validation), key=_handicapped)
         leads = [lead, *map(self._lead_of, ranked)]
         return list(dict.fromkeys(each.but(**symmetries) for each in leads))
@@ -89,8 +96,15 @@ class Scouts:
     def _lead_of(self, trial: Trial) -> Lead:
         return self._leads.get(trial.design) or Lead(replace(trial.design, widths=()))
 
-    def _next_round(self, lead: Lead) -> list[Order]:
-        orders = [] if self._leads else self._orders(lead, "first guess")
+    def _baseline(self, lead: Lead, best: Trial) -> list[Order]:
+        """The first round was augmented for a guessed speed, and may be no yardstick for others."""
+        fair = self._lead_of(best).augmented(self._bench, best.design, self._epochs)
+        if fair == best.design:
+            return []
+        self._tried.clear()
+        return self._orders(lead, BASELINE)
+
+    def _next_round(self, lead: Lead, orders: list[Order]) -> list[Order]:
         while self._queue and len(orders) < self._bench.lanes:
             purpose = self._queue.pop(0)
             orders += self._orders(CHANGES[purpose].make(lead, self._bench.problem), purpose)
@@ -103,7 +117,7 @@ class Scouts:
         if design is None or Lead(design, lead.lean) in self._tried:
             return []
         self._tried.add(Lead(design, lead.lean))
-        epochs = min(SHORT_EPOCHS, epochs_in(bench, self._seconds, design))
+        epochs = self._epochs or min(SHORT_EPOCHS, epochs_in(bench, self._seconds, design))
         design = lead.augmented(bench, design, epochs)
         if design in self._leads:
             return []

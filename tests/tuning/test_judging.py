@@ -106,3 +106,9 @@ def test_the_choice_answers_the_goal(goal, size):
 
 def test_nothing_is_chosen_past_a_limit():
     assert choose(TRIALS, Goal(max_params=299)) is None
+
+
+@pytest.mark.parametrize(("images", "size"), [(200, 3_000), (20_000, 1_000)])
+def test_under_a_limit_a_small_model_must_lead_by_more_than_luck(images, size):
+    trials = trials_of((1_000, 0.994), (3_000, 0.992), images=images)
+    assert choose(trials, Goal(max_params=3_000)).cost.parameters == size

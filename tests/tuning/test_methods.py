@@ -141,3 +141,12 @@ def test_pnp_builds_the_best_network_layer_by_layer(photos, tmp_path, pretend):
     assert [job.find_rate for job in pretender.jobs] == [True] * (outcome["trials"] - 1) + [False]
     assert outcome["data"]["splits"]["val"] == 30
     assert "Filter sizes" in engine("resume", tmp_path).out
+
+
+def test_scouts_are_compared_under_the_same_augmentation(photos, tmp_path, pretend):
+    """The first one is planned for a guessed speed, which here is far too high."""
+    pretender = pretend(lanes=1, speed=1, accuracy=lambda spec: 0.97 - spec.augment.rotate / 100)
+    tune(photos, tmp_path, time=300)
+    first, baseline, funnel = (job.model.spec for job in pretender.jobs[:3])
+    assert first.layers == baseline.layers != funnel.layers
+    assert first.augment != baseline.augment == funnel.augment
