@@ -24,6 +24,7 @@ SCOUT_SIZE = 10_000
 FIRST_SIDE, FIRST_SIDE_OF_SMALL_DATA = 32, 48
 # Of the time. Where a short trial sees few epochs, training is worth more than choosing.
 SHARE, SHARE_IF_STARVED, STARVED_EPOCHS = 0.3, 0.1, 15
+FEW_SCOUTS = 3  # that even a starved search affords, since the first changes gain the most
 MARGIN = 0.25  # over the root of the validation images: the least fall in loss that counts
 SURE_ACCURACY = 0.9  # from which a model's verdict on mirroring needs no trial to confirm it
 BASELINE = "baseline"
@@ -68,7 +69,6 @@ class Scouts:
             self._queue.remove("mirroring")
 
         self._epochs = min(SHORT_EPOCHS, best.history[-1].epoch)
-        stop_at = self._began * (1 - (SHARE_IF_STARVED if starved else SHARE))
         while True:
             bar = promise(best) * (1 - MARGIN / math.sqrt(best.found.images))
             for trial in trials:
@@ -76,7 +76,8 @@ class Scouts:
                 if change and _handicapped(trial) < bar:
                     lead, best = change.make(lead, bench.problem), min(best, trial, key=promise)
                     self._queue[:0] = [trial.order.purpose] * change.repeats
-            if bench.left - self._seconds / 2 < stop_at:
+            share = SHARE_IF_STARVED if starved and len(bench.trials) >= FEW_SCOUTS else SHARE
+            if bench.left - self._seconds / 2 < self._began * (1 - share):
                 break
             if not (orders := self._next_round(lead, self._baseline(lead, best))):
                 break
