@@ -1,10 +1,12 @@
 """The published tables, and the programs that measure them."""
 
+import json
 import sys
 
 import pytest
 
-from benchmarks import commands, speed
+from benchmarks import commands, speed, tuning
+from tests.commands import ROOT
 
 
 def test_the_page_shows_the_saved_rows():
@@ -26,3 +28,8 @@ def test_a_command_is_timed_both_ways_and_a_failure_is_kept(monkeypatch):
     assert shown.command.megabytes > 1
     assert failed.command is None
     assert "no model folder x" in failed.failure
+
+
+def test_the_tuning_page_shows_the_saved_rows():
+    rows = [json.loads(line) for line in tuning.ROWS.read_text(encoding="utf-8").splitlines()]
+    assert tuning.table(rows) in (ROOT / "docs/tuning.md").read_text(encoding="utf-8")
