@@ -45,7 +45,10 @@ class Predictor:
         self._picks = torch.tensor(picks, device=backend.device).unbind(1)
         top, left, mirrored = zip(*crops, strict=True)
         self._views = torch.from_numpy(crop_views(top, left, mirrored, width))
-        self._assembly = Assembly(height, width, backend.padded(channels), backend.dtype)
+        still = crops == [(0, 0, False)] and (height, width) == frame.size
+        self._assembly = Assembly(
+            height, width, backend.padded(channels), backend.dtype, still=still
+        )
         largest = max(max(n.input.size, n.output.size) for n in model.graph.nodes.values())
         growth = self.passes * height * width / (frame.seen.height * frame.seen.width)
         budget = CPU_BATCH_NUMBERS if backend.device.type == "cpu" else GPU_BATCH_NUMBERS

@@ -23,11 +23,14 @@ def uniform(seed: int, purpose: str, start: int, count: int) -> Floats:
 
 def assembly_for(spec: Spec, padded_channels: int, dtype: torch.dtype) -> Assembly:
     augment = spec.augment
+    resample = bool(augment.rotate or augment.shear or augment.zoom)
+    moves = augment.shift or augment.mirror or augment.flip or any(spec.input.margin)
     return Assembly(
         *spec.input.seen[:2],
         padded_channels,
         dtype,
-        resample=bool(augment.rotate or augment.shear or augment.zoom),
+        resample=resample,
+        still=not (resample or moves),
         recolour=bool(augment.brightness or augment.contrast),
         cutout=bool(augment.cutout),
         mixup=bool(augment.mixup),

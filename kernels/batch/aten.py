@@ -18,7 +18,8 @@ def assemble(images: Images, script: Script, assembly: Assembly) -> Batch:
     if assembly.recolour:
         rows.mul_(views[:, View.GAIN, None, None]).add_(views[:, View.OFFSET, None, None])
     rows.sub_(images.mean.flatten(1)).mul_(images.scale.repeat(images.mean.shape[1]))
-    x = _warp(rows.view(len(rows), *images.mean.shape), views, assembly)
+    x = rows.view(len(rows), *images.mean.shape)
+    x = channels_first(x) if assembly.still else _warp(x, views, assembly)
     if assembly.cutout:
         x.masked_fill_(_boxes(views, assembly), 0)
     if assembly.mixup:

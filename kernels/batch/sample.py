@@ -29,4 +29,5 @@ def sample(draw: Draw, images: Images, script: Script, assembly: Assembly) -> Sa
         views[..., View.LEFT :] = draw.below(8, STEPS, BATCH, 4) + torch.tensor([-2, -2, 8, 8])
     controls = torch.stack([torch.zeros_like(draw.controls()), draw.controls()])
     script = Script(draw.below(IMAGES, STEPS, BATCH), views, controls, draw.below(1, 1) + 1)
-    return Sample((images, script, replace(assembly, height=HEIGHT - 2, width=WIDTH - 2)))
+    moving = replace(assembly, height=HEIGHT - 2, width=WIDTH - 2, still=False)
+    return Sample((images, script, moving))

@@ -61,6 +61,7 @@ class Assembly:
     resample: bool = False  # bilinear; without it every source place is a whole number
     recolour: bool = False
     cutout: bool = False
+    still: bool = False  # every view shows the whole image, each pixel in its own place
     mixup: bool = False  # last of all, blend with the reversed batch by Control.MIX
 
 

@@ -131,3 +131,23 @@ def test_trainers_share_one_copy_of_the_images():
 def test_averaged_weights_start_as_a_plain_mean():
     mean = np.mean([trained(RANDOM, steps) for steps in (1, 2, 3)], axis=0)
     np.testing.assert_allclose(trained(RANDOM.with_recipe(average=0.5), 3), mean, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        *("augment.mirror=true", "augment.flip=true", "augment.rotate=20", "input.crop=9"),
+        *(
+            f"augment.{name}=0.3"
+            for name in ("shift", "shear", "zoom", "cutout", "mixup", "contrast")
+        ),
+    ],
+)
+def test_the_short_cut_for_still_images_changes_no_batch(setting):
+    dataset = small_dataset()
+    model = fresh_model(spec_of(SMALL, "augment.shift=0", setting), dataset, seed=0)
+    supply = Trainer(model, dataset, CPU).feed
+    supply.load(0, 1)
+    found = supply.batch().x
+    supply._assembly = replace(supply._assembly, still=False)
+    assert torch.equal(found, supply.batch().x)
