@@ -13,8 +13,8 @@ from bangforbuck.kernels.tensors import Gradients, Output, Weight, channels_firs
 
 aten = torch.ops.aten
 Stage = tuple[Tensor, Callable[[Tensor], Tensor]]  # a result, and the way back through it
-WIDE = 64  # channels
-WORTH_WIDENING = 2**16  # numbers; in a smaller map the extra calls cost more than they save
+WIDE = 32  # channels; on Zen 5 ATen is the faster from here, and half as fast at 12
+WORTH_WIDENING = 2**17  # numbers; in a smaller map the extra calls cost more than they save
 
 
 def finish(x: Tensor, epilogue: Epilogue) -> Output:
@@ -56,7 +56,7 @@ def _normalise_narrow(x: Tensor, norm: BatchNorm) -> Stage:
     """ATen vectorises over channels only. Viewing several pixels as one fills its vectors."""
     channels = x.shape[-1]
     count = x.numel() // channels
-    pixels = math.gcd(count, WIDE // 2)
+    pixels = math.gcd(count, WIDE)
     wide = x.view(-1, pixels * channels)
     gain, mean, variance = norm.gain.value, norm.mean, norm.variance
     if norm.training:
