@@ -1,8 +1,11 @@
+import math
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bangforbuck.kernels import tiles
+from bangforbuck.kernels.epilogue.aten import WORTH_WIDENING
 from bangforbuck.kernels.geometry import Convolution, Window
 from bangforbuck.kernels.launching import poisoned_outputs
 from tests.kernels.backends import EXACT, HALF, NATIVE, TORCH
@@ -65,10 +68,11 @@ def test_epilogues_by_themselves(backend, stages):
     check_epilogue(backend, (*SIZE, 5), **EPILOGUES[stages])
 
 
-@pytest.mark.parametrize("size", [(16, 32, 32, 5), (7, 33, 31, 12), (5, 128, 103, 1)])
+@pytest.mark.parametrize("size", [(26, 32, 32, 5), (11, 33, 31, 12), (10, 128, 103, 1)])
 @pytest.mark.parametrize("stages", ["all", "norm, prelu", "inference"])
 def test_norm_of_a_large_narrow_map(backend, size, stages):
     """The torch backend views several of its pixels as one."""
+    assert math.prod(size) > WORTH_WIDENING
     check_epilogue(backend, size, mean=1, **EPILOGUES[stages])
 
 
