@@ -5,10 +5,9 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from bangforbuck.engine.errors import UserError
 from bangforbuck.engine.files import write_whole
 from bangforbuck.engine.folder import RESULT
-from bangforbuck.engine.versions import refuse_newer
+from bangforbuck.engine.versions import read_versioned
 
 FORMAT = 1
 
@@ -86,18 +85,8 @@ class Result(Struct, kw_only=True):
     training: Training | None = None  # a model that was trained elsewhere has none
 
 
-class _Versioned(Struct):
-    format: int
-
-
 def read_result(folder: Path) -> Result:
-    path = folder / RESULT
-    content = path.read_bytes()
-    try:
-        refuse_newer(path, msgspec.json.decode(content, type=_Versioned).format, FORMAT)
-        return msgspec.json.decode(content, type=Result)
-    except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError) as error:
-        raise UserError(f"{path} is damaged ({error}); copy it afresh, or train again") from None
+    return read_versioned(folder / RESULT, Result, FORMAT, "copy it afresh, or train again")
 
 
 def write_result(folder: Path, result: Result) -> None:

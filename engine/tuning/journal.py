@@ -5,11 +5,10 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct, field
 
-from bangforbuck.engine.errors import UserError
 from bangforbuck.engine.files import write_whole
 from bangforbuck.engine.tuning.goal import Request
 from bangforbuck.engine.tuning.trials import Trial
-from bangforbuck.engine.versions import refuse_newer
+from bangforbuck.engine.versions import read_versioned
 
 FORMAT = 1
 JOURNAL = "search.json"
@@ -39,18 +38,8 @@ class Journal(Struct, kw_only=True):
         return [trial for trials in self.rounds for trial in trials]
 
 
-class _Versioned(Struct):
-    format: int
-
-
 def read_journal(folder: Path) -> Journal:
-    path = folder / JOURNAL
-    content = path.read_bytes()
-    try:
-        refuse_newer(path, msgspec.json.decode(content, type=_Versioned).format, FORMAT)
-        return msgspec.json.decode(content, type=Journal)
-    except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError) as error:
-        raise UserError(f"{path} is damaged ({error}); start a new search") from None
+    return read_versioned(folder / JOURNAL, Journal, FORMAT, "start a new search")
 
 
 def write_journal(folder: Path, journal: Journal) -> None:
