@@ -2,6 +2,7 @@ import pytest
 
 import bangforbuck
 from bangforbuck.engine.result import read_result
+from bangforbuck.engine.spec_file import read_spec
 from bangforbuck.zoo import entries
 from tests.commands import engine
 from tests.data.fixtures import picture, write_class_folder
@@ -80,6 +81,9 @@ def test_entries_of_one_data_set_share_their_test_images():
 def test_every_entry_learns_a_small_folder(name, tmp_path):
     data = write_class_folder(tmp_path / "photos", each=30, size=(64, 64))
     small_batches = "--steps", 120, "--set", "train.batch=8", "--set", "train.validate_every=1e3"
+    recipe = read_spec(entries()[name] / "model.toml").train
+    if recipe.optimizer == "sgd":  # whose rate must shrink with the batch
+        small_batches += "--set", f"train.rate={recipe.rate * 8 / recipe.batch}"
     run = engine(
         "train", f"zoo/{name}", "--data", data, "--out", tmp_path / "run", *small_batches, "--json"
     ).json

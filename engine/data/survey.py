@@ -151,7 +151,7 @@ def _refuse_mixed_scales(paths: list[str], store: Store) -> None:
     if not len(deep):
         return
     peaks, black = store.records["range"][deep, 1], store.levels[0]
-    usual, highest = np.percentile(peaks, _MOST_PICTURES, method="lower"), peaks.max()
+    usual, highest = np.percentile(peaks, _MOST_PICTURES, method="inverted_cdf"), peaks.max()
     if 0 < (usual - black) * 255 < _FEWEST_GREYS * (highest - black):
         raise UserError(
             f"{paths[deep[peaks.argmax()]]} reaches {highest:,.0f}, and nearly all other pictures "
