@@ -6,8 +6,7 @@ from torch import Tensor
 from bangforbuck.kernels.batch.script import Assembly, Batch, Images, Script, View
 from bangforbuck.kernels.tensors import Control, channels_first, with_channels
 
-BILINEAR, NEAREST = 0, 1
-ZEROS = 0
+BILINEAR = ZEROS = 0
 
 
 def assemble(images: Images, script: Script, assembly: Assembly) -> Batch:
@@ -19,7 +18,10 @@ def assemble(images: Images, script: Script, assembly: Assembly) -> Batch:
         rows.mul_(views[:, View.GAIN, None, None]).add_(views[:, View.OFFSET, None, None])
     rows.sub_(images.mean.flatten(1)).mul_(images.scale.repeat(images.mean.shape[1]))
     x = rows.view(len(rows), *images.mean.shape)
-    x = channels_first(x) if assembly.still else _warp(x, views, assembly)
+    if assembly.resample:
+        x = _warp(x, views, assembly)
+    else:
+        x = channels_first(x if assembly.still else _crop(x, views, assembly))
     if assembly.cutout:
         x.masked_fill_(_boxes(views, assembly), 0)
     if assembly.mixup:
@@ -28,6 +30,23 @@ def assemble(images: Images, script: Script, assembly: Assembly) -> Batch:
     x = torch.empty(x.shape, dtype=assembly.dtype, device=x.device).copy_(x)
     labels = images.labels.index_select(0, indices)
     return Batch(with_channels(x, assembly.padded_channels), labels, controls)
+
+
+def _crop(x: Tensor, views: Tensor, assembly: Assembly) -> Tensor:
+    """Whole rows, and then the columns within them, which is several times faster than a warp."""
+    batch, height, width, channels = x.shape
+
+    def sources(step: View, origin: View, count: int, side: int) -> Tensor:
+        places = views[:, step, None] * torch.arange(count, device=x.device)
+        return places.add_(views[:, origin, None]).clamp_(0, side - 1).long()
+
+    rows = sources(View.YY, View.Y0, assembly.height, height)
+    rows += torch.arange(0, batch * height, height, device=x.device)[:, None]
+    lines = x.view(batch * height, -1).index_select(0, rows.flatten())
+    columns = sources(View.XX, View.X0, assembly.width, width)[:, :, None] * channels
+    columns = (columns + torch.arange(channels, device=x.device)).view(batch, 1, -1)
+    lines = lines.view(batch, assembly.height, -1).gather(2, columns.expand(-1, rows.shape[1], -1))
+    return lines.view(batch, assembly.height, assembly.width, channels)
 
 
 def _warp(x: Tensor, views: Tensor, assembly: Assembly) -> Tensor:
@@ -46,8 +65,8 @@ def _warp(x: Tensor, views: Tensor, assembly: Assembly) -> Tensor:
     grid = (affine.view(-1, 3) @ places).view(batch, 2, *xs.shape)
     for axis, side in zip(grid.unbind(1), (width, height), strict=True):
         axis.clamp_(1 / side - 1, 1 - 1 / side)  # Apple GPUs lack border padding before torch 2.13
-    mode = BILINEAR if assembly.resample else NEAREST
-    return torch.grid_sampler_2d(channels_first(x), grid.permute(0, 2, 3, 1), mode, ZEROS, False)
+    grid = grid.permute(0, 2, 3, 1)
+    return torch.grid_sampler_2d(channels_first(x), grid, BILINEAR, ZEROS, False)
 
 
 def _boxes(views: Tensor, assembly: Assembly) -> Tensor:

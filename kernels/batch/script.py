@@ -58,7 +58,7 @@ class Assembly:
     width: int
     padded_channels: int
     dtype: torch.dtype
-    resample: bool = False  # bilinear; without it every source place is a whole number
+    resample: bool = False  # bilinear; without it XY and YX are 0, and places are whole numbers
     recolour: bool = False
     cutout: bool = False
     still: bool = False  # every view shows the whole image, each pixel in its own place
