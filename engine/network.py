@@ -33,6 +33,10 @@ class Network:
             for each in lower(graph, fuse)
         }
 
+    def __len__(self) -> int:
+        """Its operations, once fused."""
+        return len(self._operations)
+
     def __call__(self, tape: Tape, x: Tensor) -> list[Tensor]:
         """The logits of each column."""
         maps = {INPUT: x}

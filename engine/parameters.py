@@ -74,9 +74,11 @@ class Parameters:
         return {name: self._true(flat, name).numpy().copy() for name in self._parameters}
 
     def write(self, arrays: Arrays, flat: torch.Tensor | None = None) -> None:
+        flat = self.values if flat is None else flat
+        on_host = flat if flat.is_cpu else torch.zeros_like(flat, device="cpu")  # one transfer
         for name in self._parameters:
-            target = self._true(self.values if flat is None else flat, name)
-            target.copy_(torch.from_numpy(arrays[name]))
+            self._true(on_host, name).copy_(torch.from_numpy(arrays[name]))
+        flat.copy_(on_host)
         self.operands.copy_(self.values)
 
     def _weight(self, name: str) -> Weight:

@@ -1,15 +1,14 @@
-"""Putting work into a CUDA graph, so that Python's share of its time is gone."""
+"""Warming up any work, PyTorch's included, and capturing it."""
 
 import warnings
 from collections.abc import Callable
-from typing import TypeVar
 
 import torch
 
-T = TypeVar("T")
+from bangforbuck.engine.cuda_graphs import captured
 
 
-def replayable(
+def replayable[T](
     work: Callable[[], T], device: torch.device, warm_up: Callable[[], object] | None = None
 ) -> Callable[[], T]:
     """The caller keeps the inputs alive. Where there are no graphs, this is the work itself."""
@@ -22,15 +21,8 @@ def replayable(
         warm_up()
         warm_up()
         _refusing_to_wait(warm_up)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=stream):
-            result = work()
+    replay = captured(work, stream)
     torch.cuda.synchronize(device)
-
-    def replay() -> T:
-        graph.replay()
-        return result
-
     return replay
 
 

@@ -54,7 +54,7 @@ class Stopwatch:
         """Timings, and why the others have none. `long` work has no warm-up and may run once."""
         lanes: dict[str, _Lane] = {}
         failures: dict[str, str] = {}
-        gc.collect()  # freeing an earlier race's CUDA graph in the middle of a capture breaks it
+        gc.collect()  # so that no entrant pays for an earlier race's garbage
         for name, build in entrants.items():
             try:
                 work = build()

@@ -1,10 +1,12 @@
 """The training step, and running it many times: from CUDA graphs where the backend allows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 
+from bangforbuck.engine.cuda_graphs import can_capture, captured
 from bangforbuck.engine.data.dataset import Dataset
 from bangforbuck.engine.initial import Arrays
 from bangforbuck.engine.model import Model
@@ -16,7 +18,8 @@ from bangforbuck.engine.training.schedule import Schedule
 from bangforbuck.kernels.backend import Backend
 from bangforbuck.kernels.optimizer import update
 
-STEPS_PER_REPLAY = (16, 1)
+# A short step shares the pause between two replays with others. A long one is slow to capture.
+OPERATIONS_PER_REPLAY = 24
 
 
 class Trainer:
@@ -32,7 +35,7 @@ class Trainer:
         self._totals = self.optimizer.values.new_zeros(2)
         on_gpu = backend.device.type == "cuda"
         self._stream = torch.cuda.Stream(backend.device) if on_gpu else None  # type: ignore[no-untyped-call]
-        self._graphs = self._capture() if on_gpu and backend.name == "triton" else {}
+        self._replays = self._capture() if can_capture(backend) else {}
 
     def advance(self, steps: int) -> None:
         """On a GPU this only queues the work."""
@@ -41,12 +44,11 @@ class Trainer:
                 count = min(steps, self.feed.capacity)
                 self.feed.load(self.step, count)
                 self.step, steps = self.step + count, steps - count
-                for length, graph in self._graphs.items():
+                for length, replay in self._replays.items():
                     for _ in range(count // length):
-                        graph.replay()
+                        replay()
                     count %= length
-                for _ in range(count):
-                    self.run_step()
+                self._run_steps(count)
 
     def run_step(self) -> None:
         """The step under the script's cursor. Its launches are the same every time."""
@@ -92,20 +94,24 @@ class Trainer:
         names = ("values", "velocity", "variance", "average")
         return {name: flat for name in names if (flat := getattr(self.optimizer, name)) is not None}
 
-    def _capture(self) -> dict[int, torch.cuda.CUDAGraph]:
-        # Compiling and self-checking would break a capture, so one step is run and undone first.
+    def _run_steps(self, count: int) -> None:
+        for _ in range(count):
+            self.run_step()
+
+    def _capture(self) -> dict[int, Callable[[], None]]:
+        """Replays by their number of steps, longest first. The step that warms up is undone."""
+        assert self._stream
         fresh = self.state()
         with self._on_own_stream():
             self.feed.load(0, 1)
             self.run_step()
         self.restore(fresh, 0)
-        graphs, pool = {}, torch.cuda.graph_pool_handle()
-        for length in STEPS_PER_REPLAY:
-            graphs[length] = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graphs[length], pool, self._stream):
-                for _ in range(length):
-                    self.run_step()
-        return graphs
+        longest = max(1, OPERATIONS_PER_REPLAY // len(self.network))
+        pool = torch.cuda.graph_pool_handle()
+        return {
+            length: captured(partial(self._run_steps, length), self._stream, pool)
+            for length in sorted({longest, 1}, reverse=True)
+        }
 
     @contextmanager
     def _on_own_stream(self) -> Iterator[None]:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from bangforbuck.engine import predictor as prediction
 from bangforbuck.engine.predictor import Predictor
 from bangforbuck.engine.spec_file import read_spec, with_settings
 from bangforbuck.engine.training.preparation import fresh_model
@@ -45,3 +46,27 @@ def test_columns_average_their_softmaxes():
     model = fresh_model(spec_of(EVERYTHING), dataset, seed=0)
     found = Predictor(model, CPU)(dataset.pixels)
     np.testing.assert_allclose(found, by_definition(model, dataset.pixels), atol=1e-5)
+
+
+def test_a_few_graphs_serve_every_size_of_batch(monkeypatch):
+    """Like a CUDA graph, the stand-in reads fixed inputs and overwrites its one result."""
+    sizes = []
+
+    def captured(work, stream, pool):
+        result = work().fill_(torch.nan)
+        sizes.append(len(result))
+        return lambda: result.copy_(work())
+
+    dataset = small_dataset()
+    model = fresh_model(spec_of(EVERYTHING), dataset, seed=0)
+    expected = by_definition(model, dataset.pixels)
+    monkeypatch.setattr(prediction, "can_capture", lambda backend: True)
+    monkeypatch.setattr(prediction, "captured", captured)
+    monkeypatch.setattr(torch.cuda, "graph_pool_handle", object)
+    monkeypatch.setattr(torch.cuda, "Stream", lambda device: None)
+    predictor, rng = Predictor(model, CPU), np.random.default_rng(0)
+    predictor.batch = 12
+    for count in (1, 3, 4, 0, 29, 1, 9, 38):
+        rows = rng.choice(len(expected), count)
+        np.testing.assert_allclose(predictor(dataset.pixels, rows), expected[rows], atol=1e-5)
+    assert sizes == [4, 12, 1]  # 2 and 8 came up only once

@@ -6,6 +6,7 @@ import torch
 
 from bangforbuck.engine.backends import choose_backend
 from bangforbuck.engine.options import Hardware
+from bangforbuck.engine.predictor import Predictor
 from bangforbuck.engine.training import feed
 from bangforbuck.engine.training.preparation import fresh_model
 from bangforbuck.engine.training.trainer import Trainer
@@ -13,7 +14,7 @@ from tests.commands import engine
 from tests.specs import CPU, EVERYTHING, small_dataset, spec_of
 
 pytestmark = pytest.mark.gpu
-STEPS = 37  # two long replays and five short ones
+STEPS = 37  # a prime, so that long and short replays both run
 
 
 def trainer_on(precision, seed=0):
@@ -57,6 +58,17 @@ def test_streamed_data_gives_the_same_weights(monkeypatch):
     monkeypatch.setattr(feed, "fits_on_device", lambda *_: False)
     monkeypatch.setattr(feed, "STAGING_BYTES", 10_000)
     np.testing.assert_equal(finished(trainer_on("bf16")), resident)
+
+
+def test_replayed_predictions_follow_new_images_sizes_and_weights():
+    dataset, spec = small_dataset(), spec_of(EVERYTHING)
+    ours = Predictor(fresh_model(spec, dataset, 0), choose_backend(Hardware(backend="triton")))
+    ours.batch, rng = 12, np.random.default_rng(0)
+    for seed, count in enumerate([1, 3, 4, 1, 29, 7, 1, 30, 3]):
+        model, rows = fresh_model(spec, dataset, seed), rng.choice(len(dataset.pixels), count)
+        ours.network.parameters.write(model.weights)
+        expected = Predictor(model, CPU)(dataset.pixels, rows)
+        np.testing.assert_allclose(ours(dataset.pixels, rows), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("backend", ["triton", "torch"])
