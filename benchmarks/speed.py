@@ -13,7 +13,6 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TypeVar
 
 import msgspec
 from tabulate import tabulate
@@ -24,7 +23,6 @@ from bangforbuck.zoo import entries
 from benchmarks import commands
 from benchmarks.commands import ROOT, CommandRow
 
-T = TypeVar("T", Row, CommandRow)
 PAGE = ROOT / "docs/speed.md"
 BENCH_ROWS = ROOT / "benchmarks/results/bench.jsonl"
 COMMAND_ROWS = ROOT / "benchmarks/results/commands.jsonl"
@@ -36,11 +34,13 @@ LARGE = {"alexnet", "mcdnn"}  # a full batch takes a core 5 seconds or more
 FOLDER_STEPS = 1000
 
 
-def saved(path: Path, kind: type[T]) -> list[T]:
+def saved[T: (Row, CommandRow)](path: Path, kind: type[T]) -> list[T]:
     return msgspec.json.Decoder(kind).decode_lines(path.read_bytes()) if path.exists() else []
 
 
-def save(path: Path, kind: type[T], rows: Iterable[T], key: Callable[[T], object]) -> None:
+def save[T: (Row, CommandRow)](
+    path: Path, kind: type[T], rows: Iterable[T], key: Callable[[T], object]
+) -> None:
     merged = {key(row): row for row in [*saved(path, kind), *rows]}
     path.parent.mkdir(exist_ok=True)
     write_whole(path, msgspec.json.Encoder().encode_lines(merged.values()))

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
-from typing import TypeVar
 
 import torch
 
@@ -14,7 +13,6 @@ from bangforbuck.engine.files import cache_folder
 from bangforbuck.engine.options import Hardware
 from bangforbuck.kernels.backend import Backend, KernelFault
 
-T = TypeVar("T")
 AMPERE = (8, 0)
 
 
@@ -54,7 +52,7 @@ def choose_backend(hardware: Hardware) -> Backend:
     return Backend("triton", device, dtype, verdicts=cache_folder("verdicts"))
 
 
-def on_backend(
+def on_backend[T](
     hardware: Hardware, work: Callable[[Backend], T], tell: Callable[[str], None] = print
 ) -> T:
     """Do `work`, and do it again on torch if a kernel fails its check and the choice was ours."""

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -16,7 +16,6 @@ from bangforbuck.engine.files import write_whole
 from bangforbuck.engine.versions import refuse_newer
 
 FORMAT = 1
-Header = TypeVar("Header")
 
 
 def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]], header: object = None) -> None:
@@ -26,7 +25,7 @@ def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]], header: object 
     write_whole(path, save(packed, metadata))
 
 
-def read_arrays(path: Path, header: type[Header]) -> tuple[dict[str, NDArray[Any]], Header]:
+def read_arrays[Header](path: Path, header: type[Header]) -> tuple[dict[str, NDArray[Any]], Header]:
     try:
         with safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}

@@ -1,13 +1,10 @@
 """Format versions of the files in a model folder."""
 
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
 from bangforbuck.engine.errors import UserError
-
-T = TypeVar("T")
 
 
 class _Versioned(msgspec.Struct):
@@ -21,7 +18,7 @@ def refuse_newer(path: Path, found: object, newest: int) -> None:
         )
 
 
-def read_versioned(path: Path, kind: type[T], newest: int, remedy: str) -> T:
+def read_versioned[T](path: Path, kind: type[T], newest: int, remedy: str) -> T:
     """Of a JSON file. Its format is read first, since a newer one may not fit `kind`."""
     content = path.read_bytes()
     try:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, ParamSpec, TypeVar, cast
+from typing import Literal, cast
 
 import torch
 
@@ -12,9 +12,6 @@ from bangforbuck.kernels.selfcheck import CheckedCall
 
 __all__ = ["Backend", "KernelFault"]
 
-P = ParamSpec("P")
-R = TypeVar("R")
-
 
 @dataclass(frozen=True)
 class Backend:
@@ -23,7 +20,7 @@ class Backend:
     dtype: torch.dtype  # of activations and operands; sums and master weights are wider
     verdicts: Path | None = None  # given a folder for them, Triton kernels check themselves
 
-    def run(self, operation: Operation[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+    def run[**P, R](self, operation: Operation[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
         if self.name == "torch":
             return operation.on_torch(*args, **kwargs)
         if self.verdicts is None:

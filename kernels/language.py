@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, cast
 
 __all__ = [
     "INSTALLED",
@@ -17,8 +17,7 @@ __all__ = [
     "triton",
 ]
 
-F = TypeVar("F", bound=Callable[..., Any])
-Pointer: TypeAlias = Any  # a torch tensor on the host and its address in a kernel; None if absent
+type Pointer = Any  # a torch tensor on the host and its address in a kernel; None if absent
 
 
 class _Inert:
@@ -37,11 +36,22 @@ else:
     triton = tl = _Inert()
 
 INTERPRETED = INSTALLED and bool(triton.knobs.runtime.interpret)
-if INTERPRETED:
-    from triton.runtime.interpreter import InterpreterOptions, interpreter_builder
+
+
+def _mend_interpreter() -> None:
+    from triton.runtime.interpreter import InterpreterOptions, TensorHandle, interpreter_builder
 
     # Outside debug mode it works out every overflow check and discards it: 60% of its time.
     interpreter_builder.options = InterpreterOptions(sanitize_overflow=False)
+    splat = interpreter_builder.create_splat
+    # Triton 3.9 spreads a comparison of scalars as integers, and then refuses them as a mask.
+    interpreter_builder.create_splat = lambda shape, scalar: splat(
+        shape, TensorHandle(scalar.data, tl.int1) if scalar.data.dtype == bool else scalar
+    )
+
+
+if INTERPRETED:
+    _mend_interpreter()
 
 
 @cache
@@ -62,7 +72,7 @@ def mend_nested_records() -> None:
     code_generator.ASTFunction.deserialize = lambda *args: retyped(deserialize(*args))
 
 
-def jit(function: F) -> F:
+def jit[F: Callable[..., Any]](function: F) -> F:
     """For a function that kernels call."""
     jitted = triton.jit(function)
     # The interpreter's wrapper patches the whole language again on each call.

@@ -12,16 +12,15 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from bangforbuck.kernels.language import INTERPRETED, mend_nested_records, tl, triton
 
-T = TypeVar("T")
-Variant: TypeAlias = tuple[Any, ...]  # arguments, less all that the compiler does not see
-Guard: TypeAlias = Callable[["Kernel", Variant], None]
+type Variant = tuple[Any, ...]  # arguments, less all that the compiler does not see
+type Guard = Callable[["Kernel", Variant], None]
 
 WARPS = 4  # convolutions with 8 have given wrong results on an H100 (pytorch/pytorch#173068)
 MOST_REGISTERS = 255
@@ -75,7 +74,7 @@ _poisoned: ContextVar[bool] = ContextVar("poisoned", default=False)
 
 
 @contextmanager
-def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+def setting[T](variable: ContextVar[T], value: T) -> Iterator[None]:
     token = variable.set(value)
     try:
         yield
@@ -154,7 +153,7 @@ class Kernel:
                 mend_nested_records()
                 build = partial(
                     self._function.warmup, *self.mapped(_fixed, variant), grid=(1,),
-                    num_warps=WARPS, sanitize_overflow=False,
+                    num_warps=WARPS, sanitize_overflow=False, enable_fp_fusion=True,
                 )  # fmt: skip
                 # ptxas sometimes spills a few registers to stay at a round number. Allowed all of
                 # them from the start, it takes up to twice as many as it needs.

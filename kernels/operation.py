@@ -2,16 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Concatenate, Generic, ParamSpec, TypeVar
+from typing import Concatenate
 
 from bangforbuck.kernels.samples import Draw, Sample
 
-P = ParamSpec("P")
-R = TypeVar("R")
-
 
 @dataclass(frozen=True)
-class Operation(Generic[P, R]):
+class Operation[**P, R]:
     """One signature, implemented twice; and, given a call, a small one to compare the two on."""
 
     name: str

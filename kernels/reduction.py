@@ -69,9 +69,12 @@ def sum_across(share: tl.tensor, tree: Tree, which: tl.tensor, leaf: tl.tensor) 
             tl.store(counter, 0)
             group = tree.shares + (level + first) * (ROWS * COLUMNS) + places
             share = tl.load(group, cache_modifier=".cg")  # L1 is not coherent
-            for member in tl.static_range(1, tree.FAN_IN):
-                theirs = group + member * (ROWS * COLUMNS)
-                share += tl.load(theirs, member < members, other=0.0, cache_modifier=".cg")
+            AT_ONCE: tl.constexpr = tree.FAN_IN - 1 if ROWS * COLUMNS <= 4096 else 1  # or it spills
+            for second in tl.range(1, members, AT_ONCE, num_stages=1):
+                for ahead in tl.static_range(AT_ONCE):
+                    member = second + ahead
+                    theirs = group + member * (ROWS * COLUMNS)
+                    share += tl.load(theirs, member < members, other=0.0, cache_modifier=".cg")
             level += remaining
             leaf = leaf // tree.FAN_IN
             remaining = (remaining + tree.FAN_IN - 1) // tree.FAN_IN

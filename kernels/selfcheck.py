@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,7 +21,7 @@ from bangforbuck.kernels.operation import Operation
 from bangforbuck.kernels.samples import Draw, Sample, copied, named_tensors, widened
 from bangforbuck.kernels.tensors import Gradients, Output
 
-Chain: TypeAlias = tuple[tuple[Kernel, Variant], ...]
+type Chain = tuple[tuple[Kernel, Variant], ...]
 
 # The largest error, as a share of the largest number; and the RMS error, of the RMS.
 TOLERANCE = {torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}

@@ -4,15 +4,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, wraps
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 
 from bangforbuck.kernels.language import INTERPRETED, cdiv, power_of_two
 from bangforbuck.kernels.launching import is_recording, setting
 
-P = ParamSpec("P")
-R = TypeVar("R")
 H100_PROCESSORS = 132
 
 
@@ -71,7 +69,7 @@ def noting(choices: dict[str, Any]) -> Iterator[None]:
         yield
 
 
-def choice(choose: Callable[P, R]) -> Callable[P, R]:
+def choice[**P, R](choose: Callable[P, R]) -> Callable[P, R]:
     @wraps(choose)
     def chosen(*args: P.args, **kwargs: P.kwargs) -> R:
         name, overrides = choose.__name__, _forced.get() or {}

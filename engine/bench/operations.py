@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from msgspec import structs
@@ -23,8 +23,6 @@ from bangforbuck.kernels.launching import recording
 from bangforbuck.kernels.operation import Operation
 from bangforbuck.kernels.tensors import Gradients, Output
 
-P = ParamSpec("P")
-R = TypeVar("R")
 CALLS_PER_GRAPH = 16  # or starting a replay would take longer than a small kernel
 ROWS_PER_BUDGET = 10
 LIBRARY = "cuDNN and ATen"
@@ -46,7 +44,7 @@ class Call:
 class _Listening(Backend):
     logs: list[list[Call]] = field(default_factory=list)
 
-    def run(self, operation: Operation[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+    def run[**P, R](self, operation: Operation[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
         result = super().run(operation, *args, **kwargs)
         if not self.logs:
             return result

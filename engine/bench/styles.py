@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Literal, ParamSpec, TypeVar
+from typing import Literal
 
 import torch
 from torch import nn
@@ -12,9 +12,6 @@ from bangforbuck.engine.bench.rows import COMPILED, PLAIN
 from bangforbuck.engine.model import Model
 from bangforbuck.engine.torch_module import TorchNetwork
 from bangforbuck.kernels.backend import Backend
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -56,7 +53,7 @@ class Style:
             if parameter.ndim == 4:
                 parameter.data = parameter.data.to(memory_format=self.layout)
 
-    def compiled(self, function: Callable[P, R]) -> Callable[P, R]:
+    def compiled[**P, R](self, function: Callable[P, R]) -> Callable[P, R]:
         if not self.compile:
             return function
         # Our own graph holds the whole step, so Inductor must not make any.

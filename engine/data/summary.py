@@ -39,7 +39,7 @@ def summarise(survey: Survey) -> Summary:
     areas = sizes.prod(axis=1, dtype=np.int64)
     groups = np.bincount(survey.groups[used])
     conflicts = _conflicts(survey, used)
-    imbalance = float(counts["train"].max() / max(1, counts["train"].min()))
+    imbalance = int(counts["train"].max()) / max(1, int(counts["train"].min()))
     return Summary(
         name=survey.name,
         classes=survey.classes,

@@ -5,7 +5,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from typing import TypeVar
 
 import numpy as np
 
@@ -13,15 +12,12 @@ from bangforbuck.engine.data.pictures import Source
 from bangforbuck.engine.errors import UserError
 from bangforbuck.engine.worker_pool import worker_pool
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
 _SECONDS_WORTH_WORKERS = 2.0  # starting them takes about half a second
 _SECONDS_A_BATCH = 0.1
 _LARGEST_BATCH = 512
 
 
-def in_batches(
+def in_batches[Result](
     job: Callable[[Sequence[Source]], Result], sources: Sequence[Source]
 ) -> Iterator[Result]:
     """Yield `job` of consecutive batches. Work stays in this process until it proves long."""
@@ -42,14 +38,16 @@ def in_batches(
             return
 
 
-def in_threads(job: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def in_threads[Item, Result](
+    job: Callable[[Item], Result], items: Iterable[Item]
+) -> Iterator[Result]:
     """For numpy work, which releases the interpreter's lock most of the time."""
     threads = min(os.cpu_count() or 1, 4)
     with ThreadPoolExecutor(threads) as pool:
         yield from _in_order(pool, job, items, ahead=threads)
 
 
-def _in_order(
+def _in_order[Item, Result](
     pool: Executor, job: Callable[[Item], Result], items: Iterable[Item], ahead: int
 ) -> Iterator[Result]:
     waiting: deque[Future[Result]] = deque()
@@ -67,7 +65,7 @@ def _cores() -> int:
     return int(effective_n_jobs(-1))  # honours container limits, and is 1 inside a daemon process
 
 
-def _in_workers(
+def _in_workers[Result](
     job: Callable[[Sequence[Source]], Result], sources: Sequence[Source], batch: int, cores: int
 ) -> Iterator[Result]:
     from joblib.externals.loky import BrokenProcessPool

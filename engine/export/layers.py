@@ -76,8 +76,8 @@ def _locally_connected(window: Window, g: Builder, site: Site) -> str:
         x = g.op("Pad", x, [0, before, before, 0, 0, after, after, 0])
     height, width = height + before + after, width + before + after
     places = np.arange(height * width).reshape(height, width)
-    taps = sliding_window_view(places, (window.height, window.width))
-    taps = taps[:: window.stride, :: window.stride].ravel()
+    windows = sliding_window_view(places, (window.height, window.width))
+    taps = windows[:: window.stride, :: window.stride].ravel()
     x = g.op("Gather", g.op("Reshape", x, [0, -1, channels]), taps, axis=1)
     weight = site.stored(g, "weight", site.weights["weight"].reshape(output.size, -1, 1, 1))
     bias = site.stored(g, "bias", site.weights["bias"].ravel()) if "bias" in site.weights else None

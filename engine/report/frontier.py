@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from markupsafe import Markup
 
@@ -20,9 +20,6 @@ class Sized(Protocol):
     def parameters(self) -> int: ...
     @property
     def accuracy(self) -> float: ...
-
-
-AnySized = TypeVar("AnySized", bound=Sized)
 
 
 @dataclass(frozen=True)
@@ -43,7 +40,7 @@ class Dot:
         return f"{self.name}: {self.accuracy:.2%} with {self.parameters:,} parameters"
 
 
-def pareto(models: Iterable[AnySized]) -> list[AnySized]:
+def pareto[AnySized: Sized](models: Iterable[AnySized]) -> list[AnySized]:
     """From the smallest up, those that no other matches in one respect and beats in the other."""
     front: list[AnySized] = []
     for model in sorted(models, key=lambda model: (model.parameters, -model.accuracy)):

@@ -6,14 +6,13 @@ Both take the ladder's sizes in turn for half of the time, and then train the be
 import math
 import random
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from bangforbuck.engine.tuning.bench import Bench
 from bangforbuck.engine.tuning.planning import SHORT_EPOCHS, ladder, order_for, short_seconds
 from bangforbuck.engine.tuning.space import STRENGTHS, Design, Problem, fit_somehow
 from bangforbuck.engine.tuning.trials import Trial
 
-T = TypeVar("T")
 SAMPLING_SHARE = 0.5
 STARTUP_TRIALS = 6  # that TPE draws at random; its usual 10 would be half of a short search
 MOST_ROUNDS = 2000
@@ -84,7 +83,7 @@ def search_by_tpe(bench: Bench) -> None:
     _sample(bench, study.ask, tell)
 
 
-def _sample(
+def _sample[T](
     bench: Bench, ask: Callable[[], T], tell: Callable[[T, int, Trial | None], None]
 ) -> None:
     seconds, stop_at = short_seconds(bench), bench.left * (1 - SAMPLING_SHARE)

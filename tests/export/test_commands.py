@@ -1,3 +1,4 @@
+import ast
 import json
 import shutil
 import sys
@@ -83,6 +84,7 @@ def test_script_agrees_on_large_rotated_photos_without_the_engine(trained, tmp_p
 
     for name in ("net.onnx", "net_predict.py"):
         shutil.copy(trained.onnx.with_name(name), tmp_path)
+    ast.parse((tmp_path / "net_predict.py").read_bytes(), feature_version=(3, 11))  # as it says
     absent = "bangforbuck torch onnx pillow_heif"
     run = finish(start_python("-c", WITHOUT, absent, tmp_path / "net_predict.py", photos, "--json"))
     expected = json.loads(engine("predict", trained.folder, photos, "--json").out)
