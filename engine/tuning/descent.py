@@ -41,9 +41,10 @@ RIVAL_LOSS = 1.1  # times the best, within which another parent keeps its lane
 CLOSE_SIZES = 1.3  # between which nothing more is tried
 STALE_ROUNDS = 3
 SAME_SIZE_RATE = 0.5
+# A finer stem takes twice the time, so scouts pass it over; but it costs no parameters.
 VARIATIONS = (
-    *("more augmenting", "lower rate", "deeper", "less augmenting", "5×5 filters", "silu"),
-    *("higher rate", "even widths", "wide end", "true colours", "finer stem", "dense head"),
+    *("more augmenting", "finer stem", "lower rate", "deeper", "less augmenting", "5×5 filters"),
+    *("silu", "higher rate", "even widths", "wide end", "true colours", "dense head"),
 )
 Idea = tuple[str, Lead, Trial | None]  # a purpose, a design, and the trial to start from
 

@@ -109,7 +109,7 @@ def test_the_matrix_and_class_scores_agree_with_scikit_learn(run):
     counts = [[int(cell or 0) for cell in row[1:]] for row in matrix]
     assert counts == confusion_matrix(truth, said, labels=names).tolist()
     *shares, images = precision_recall_fscore_support(
-        truth, said, labels=names, zero_division=np.nan
+        truth, said, labels=names, average=None, zero_division=np.nan
     )
     expected = [
         [name, str(count), *("–" if np.isnan(share) else f"{share:.1%}" for share in three)]
