@@ -18,6 +18,9 @@ from bangforbuck.kernels.tensors import (
 
 aten = torch.ops.aten
 FAST_DEPTHWISE_WIDTH = 3
+# Past so many pixels and under so many channels, MKL's fp32 product takes up to three times as
+# long as oneDNN's 1×1 convolution on an AVX2 EPYC.
+MANY_PIXELS, FEW_CHANNELS = 2**14, 96
 
 
 def conv(
@@ -27,8 +30,11 @@ def conv(
     whole_map = (window.height, window.width) == x.shape[1:3]
     pointwise = (window.height, window.width, window.stride) == (1, 1, 1)
     padded = window.padding or window.padding_after
+    skinny = x.numel() > MANY_PIXELS * x.shape[-1] and x.shape[-1] < FEW_CHANNELS
     if shape.local:
         linear = _locally_connected
+    elif pointwise and skinny and x.is_cpu and x.dtype == torch.float32:
+        linear = _sliding
     elif shape.groups == 1 and not padded and (whole_map or pointwise):
         linear = _matrix_product
     else:

@@ -13,6 +13,10 @@ from bangforbuck.kernels.tensors import Gradients, Output, Weight, channels_firs
 
 aten = torch.ops.aten
 Stage = tuple[Tensor, Callable[[Tensor], Tensor]]  # a result, and the way back through it
+SMOOTH = {
+    "silu": (aten.silu.default, aten.silu_backward.default),
+    "gelu": (aten.gelu.default, aten.gelu_backward.default),
+}
 WIDE = 32  # channels; on Zen 5 ATen is the faster from here, and half as fast at 12
 WORTH_WIDENING = 2**17  # numbers; in a smaller map the extra calls cost more than they save
 
@@ -20,10 +24,9 @@ WORTH_WIDENING = 2**17  # numbers; in a smaller map the extra calls cost more th
 def finish(x: Tensor, epilogue: Epilogue) -> Output:
     undo_norm = None
     if epilogue.norm:
-        narrow = x.is_cpu and x.shape[-1] < WIDE and x.numel() > WORTH_WIDENING
-        x, undo_norm = (_normalise_narrow if narrow else _normalise)(x, epilogue.norm)
+        x, undo_norm = (_normalise_narrow if _is_narrow(x) else _normalise)(x, epilogue.norm)
     if epilogue.residual is not None:
-        x = x + epilogue.residual
+        x = x.add_(epilogue.residual) if undo_norm else x + epilogue.residual  # a norm's is ours
     y, undo = _activate_and_pool(x, epilogue) if epilogue.pool else _activate(x, epilogue)
 
     def backward(dy: Tensor, want_dx: bool) -> Gradients:
@@ -33,6 +36,12 @@ def finish(x: Tensor, epilogue: Epilogue) -> Output:
         )
 
     return Output(y, backward)
+
+
+def _is_narrow(x: Tensor) -> bool:
+    channels = x.shape[-1]
+    whole_vectors = x.dtype == torch.float32 and channels in (16, 24)  # ATen is 15% faster at those
+    return x.is_cpu and channels < WIDE and not whole_vectors and x.numel() > WORTH_WIDENING
 
 
 def _normalise(x: Tensor, norm: BatchNorm) -> Stage:
@@ -98,10 +107,9 @@ def _normalise_narrow(x: Tensor, norm: BatchNorm) -> Stage:
 def _activate(x: Tensor, epilogue: Epilogue) -> Stage:
     if epilogue.slope:
         return _prelu(x, epilogue.slope)
-    if epilogue.activation == "silu":
-        return aten.silu.default(x), lambda dy: aten.silu_backward.default(dy, x)
-    if epilogue.activation == "gelu":
-        return aten.gelu.default(x), lambda dy: aten.gelu_backward.default(dy, x)
+    if epilogue.activation in SMOOTH:
+        function, derivative = SMOOTH[epilogue.activation]
+        return function(x), lambda dy: derivative(dy, x)
     if epilogue.activation == "relu":
         y = x.relu()
         return y, lambda dy: aten.threshold_backward.default(dy, y, 0)
@@ -123,10 +131,29 @@ def _activate_and_pool(x: Tensor, epilogue: Epilogue) -> Stage:
     rises = epilogue.activation in ("none", "relu")
     if epilogue.slope and x.is_cpu:
         rises = bool(epilogue.slope.operand.min() > 0)
+    if x.is_cpu and epilogue.activation in SMOOTH:
+        return _pool_smooth(x, *SMOOTH[epilogue.activation])
     stages = (_pool, _activate) if rises else (_activate, _pool)
     middle, undo_first = stages[0](x, epilogue)
     y, undo_second = stages[1](middle, epilogue)
     return y, lambda dy: undo_first(undo_second(dy))
+
+
+def _pool_smooth(
+    x: Tensor, function: Callable[[Tensor], Tensor], derivative: Callable[[Tensor, Tensor], Tensor]
+) -> Stage:
+    """Only the winners get a gradient, so only they need the derivative."""
+    y, winners = aten.max_pool2d_with_indices.default(channels_first(function(x)), [2, 2])
+
+    def backward(dy: Tensor) -> Tensor:
+        places = channels_last(winners).flatten(1, 2)
+        dy = derivative(dy, x.flatten(1, 2).gather(1, places).view(dy.shape))
+        dx = aten.max_pool2d_with_indices_backward.default(
+            channels_first(dy), channels_first(x), [2, 2], [2, 2], [0, 0], [1, 1], False, winners
+        )
+        return channels_last(dx)
+
+    return channels_last(y), backward
 
 
 def _pool(x: Tensor, epilogue: Epilogue) -> Stage:

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bangforbuck.kernels import tiles
+from bangforbuck.kernels.conv.aten import MANY_PIXELS
 from bangforbuck.kernels.epilogue.aten import WORTH_WIDENING
 from bangforbuck.kernels.geometry import Convolution, Window
 from bangforbuck.kernels.launching import poisoned_outputs
@@ -74,6 +75,14 @@ def test_norm_of_a_large_narrow_map(backend, size, stages):
     """The torch backend views several of its pixels as one."""
     assert math.prod(size) > WORTH_WIDENING
     check_epilogue(backend, size, mean=1, **EPILOGUES[stages])
+
+
+@pytest.mark.parametrize("backend", [TORCH], indirect=True)
+def test_a_pointwise_layer_over_many_pixels(backend):
+    """In fp32 the torch backend takes it as a convolution, and not as a matrix product."""
+    size = (9, 43, 47)
+    assert math.prod(size) > MANY_PIXELS
+    check_conv(backend, size, LAYERS["pointwise"], activation="silu")
 
 
 @pytest.mark.parametrize("backend", [TORCH, EXACT, NATIVE[1]], indirect=True)
