@@ -50,6 +50,8 @@ GRADIENT_TILES = (
 )
 # Exact fp32 runs on the ordinary cores, with both operands in registers.
 FP32_TILES = (Tile(64, 64, 16, 2), Tile(64, 32, 16, 2), Tile(64, 16, 16, 2))
+# A gradient through a pool spills if it is wider, or on sm_90 if its loads are pipelined.
+FP32_GRADIENT_TILES = (Tile(64, 32, 16), Tile(64, 16, 16))
 
 _forced: ContextVar[Mapping[str, Any] | None] = ContextVar("forced", default=None)
 _noted: ContextVar[dict[str, Any] | None] = ContextVar("noted", default=None)
@@ -123,8 +125,8 @@ def _largest_that_fills(tiles: tuple[Tile, ...], product: Product, programs: int
     if oversized():
         depth = min(max(power_of_two(product.depth), 64), 512)
         return Tile(min(max(tallest, 256), 512), min(widest, 256), depth)
-    if product.dtype == torch.float32:  # the widest spills in a gradient through a pool
-        tiles = FP32_TILES if tiles is FORWARD_TILES else FP32_TILES[1:]
+    if product.dtype == torch.float32:
+        tiles = FP32_TILES if tiles is FORWARD_TILES else FP32_GRADIENT_TILES
     # Narrower tiles than needed read the other operand again for little gain.
     fitting = [tile for tile in tiles if min(widest, 32) <= tile.N <= widest and tallest >= tile.M]
     return next((tile for tile in fitting if product.programs(tile) >= programs), fitting[-1])

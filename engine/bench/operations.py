@@ -132,7 +132,7 @@ def tile_sweep(judge: Judge, name: str, spec: Spec) -> Iterator[Row]:
     On a card, the self-check proves each tile right before it first runs.
     """
     exact = judge.backend.dtype == torch.float32
-    gradient_tiles = tiles.FP32_TILES if exact else tiles.GRADIENT_TILES
+    gradient_tiles = tiles.FP32_GRADIENT_TILES if exact else tiles.GRADIENT_TILES
     candidates: dict[str, tuple[object, ...]] = {
         "forward_tile": tiles.FP32_TILES if exact else tiles.FORWARD_TILES,
         "input_gradient_tile": gradient_tiles,

@@ -96,7 +96,11 @@ def test_gradients_accumulate_and_the_input_may_want_none(backend, layer):
 
 
 @pytest.mark.parametrize(
-    "tile", sorted({*tiles.FORWARD_TILES, *tiles.GRADIENT_TILES, *tiles.FP32_TILES}), ids=str
+    "tile",
+    sorted(
+        {*tiles.FORWARD_TILES, *tiles.GRADIENT_TILES, *tiles.FP32_TILES, *tiles.FP32_GRADIENT_TILES}
+    ),
+    ids=str,
 )
 @pytest.mark.parametrize("backend", [HALF, NATIVE[0]], indirect=True)
 def test_every_tile(backend, card_tiles, tile):
