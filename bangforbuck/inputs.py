@@ -41,7 +41,7 @@ def pictures_in(images: object, channels: int, levels: Levels) -> Iterator[Sourc
 
 def _stack(array: NDArray[Any], channels: int, levels: Levels, is_tensor: bool) -> NDArray[Any]:
     """One picture or many, with channels first or last, as a stack with channels last."""
-    black, white = (level / FULL_RANGE[1] for level in levels)
+    black, white = (level / FULL_RANGE[1] for level in levels or FULL_RANGE)
     if array.dtype.kind == "f" and (array < black - UNDERSHOOT * (white - black)).any():
         raise UserError(
             "the pictures have negative values, as if they were normalised; the model does that "

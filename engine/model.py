@@ -31,7 +31,7 @@ class WeightsHeader(Struct):
 
     classes: tuple[str, ...]
     channels: int
-    levels: tuple[float, float]
+    levels: tuple[float, float] | None
     architecture: dict[str, Any]
 
 

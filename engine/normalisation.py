@@ -15,7 +15,7 @@ CHUNK_PIXELS = 2**22
 class Normalisation:
     mean: NDArray[np.float32]  # (channels,) or (height, width, channels), from 0 to 255
     scale: NDArray[np.float32]  # (channels,)
-    levels: tuple[float, float]  # black and white, in pictures deeper than 8 bits
+    levels: tuple[float, float] | None  # black and white, if any picture is deeper than 8 bits
 
 
 def measure_normalisation(dataset: Dataset, wanted: Input) -> Normalisation:

@@ -37,7 +37,7 @@ class Survey:
     sizes: NDArray[np.int32] = field(default_factory=lambda: np.zeros((0, 2), np.int32))  # as saved
     grey: bool = False
     # Black and white in pictures deeper than 8 bits. A model needs them to read more of its kind.
-    levels: tuple[float, float] = (0.0, 65535.0)
+    levels: tuple[float, float] | None = None
     monotonous: tuple[str, ...] = ()  # classes that are mostly one scene, so it had to be split
     shared_scenes: int = 0  # given held-out images whose burst or group is in the training data too
 

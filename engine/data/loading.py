@@ -50,7 +50,7 @@ def load_for_scoring(
     size: Size,
     channels: int,
     progress: Progress | None = None,
-    levels: Levels | None = None,
+    levels: Levels = None,
 ) -> Dataset:
     """Draw nothing: "test" is the given test split, else the given val split, else every image.
 
@@ -86,13 +86,13 @@ def _load(
     channels: int | None,
     shares: Shares | None,
     progress: Progress | None,
-    levels: Levels | None = None,
+    levels: Levels = None,
 ) -> Dataset:
     height, width = size
     if min(height, width) < 1:
         raise UserError(f"Images cannot be loaded at {height}×{width}. Give a size of 1×1 or more.")
     with surveyed(catalogue, shares, progress) as (found, store):
         channels = channels or (1 if found.grey else 3)
-        levels = levels or found.levels
+        levels = found.levels if shares else levels
         pixels = store.pixels(catalogue.sources, (height, width), channels, levels, progress)
     return Dataset(**vars(replace(found, levels=levels)), pixels=pixels)

@@ -18,17 +18,20 @@ from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 from bangforbuck.engine.errors import UserError
 
 Size = tuple[int, int]  # height, width
-Levels = tuple[float, float]  # the values that mean black and white in pictures deeper than 8 bits
+# The values that mean black and white in pictures deeper than 8 bits; None for data that has none.
+Levels = tuple[float, float] | None
 Source = Path | str | Image.Image | NDArray[Any]
 Samples = NDArray[Any]  # (height, width, 1 or 3): uint8, or float32 on the 16-bit scale if deeper
 
-FULL_RANGE: Levels = (0.0, 65535.0)
+FULL_RANGE = (0.0, 65535.0)
 MAX_PIXELS = 250_000_000  # the largest phone sensors have 200 million
 # Small inputs are made from a working copy of at most this size, so one decoding serves them all.
 WORKING_SIZE: Size = (128, 128)
 
 # Pillow knows more, but some of those run other programs or take any bytes for a picture.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "HEIF", "AVIF", "JPEG2000", "QOI")
+_TWELVE_BITS = 4095
+_WIDENED = 257  # what 8-bit values are multiplied by, to be saved in 16 bits
 _FILTER = Image.Resampling.BICUBIC
 _ORIENTATION, _PHOTOMETRIC = 0x0112, 0x0106
 
@@ -44,7 +47,7 @@ def read_picture(
     samples, _ = decode(source, working_size(size))
     copy = working_copy(samples, working_size(size))
     if samples.dtype != np.uint8:
-        check_peak(peak_of(samples), levels)
+        _check_scale(samples, levels)
     pixels: NDArray[np.uint8] = finish(copy[None], size, channels, levels)[0]
     return pixels
 
@@ -54,13 +57,22 @@ def peak_of(samples: Samples) -> float:
     return float(samples.max(initial=0, where=samples != FULL_RANGE[1]))
 
 
-def check_peak(peak: float, levels: Levels) -> None:
-    """Refuse deep pictures on another scale than the model's, which would come out all white."""
-    if peak > 2 * levels[1]:
+def _check_scale(samples: Samples, levels: Levels) -> None:
+    """Refuse deep pictures on another scale than the model's, which would be all white or black."""
+    peak, white = peak_of(samples), (levels or FULL_RANGE)[1]
+    if peak > 2 * white:
         raise UnreadablePicture(
-            f"values reach {peak / levels[1]:.0f} times the model's white; "
+            f"values reach {peak / white:.0f} times the model's white; "
             "scale them as its training pictures were"
         )
+    if levels is None and 0 < peak <= _TWELVE_BITS:
+        # Fractions and widened bytes state their scale, so those pictures really are dark.
+        whole = (samples == samples.round()).all()
+        if whole and (samples % _WIDENED).any():
+            raise UnreadablePicture(
+                f"values reach only {peak:,.0f} of 65,535, so it is nearly black or has fewer "
+                "than 16 bits; give it in 8 bits, like the model's training pictures"
+            )
 
 
 def working_size(size: Size) -> Size:
@@ -118,7 +130,7 @@ def finish(copies: Samples, size: Size, channels: int, levels: Levels) -> NDArra
     if channels not in (1, 3):
         raise UserError(f"Pictures have 1 or 3 channels, not {channels}. Ask for one of those.")
     if copies.dtype != np.uint8:
-        black, white = levels
+        black, white = levels or FULL_RANGE
         scaled = (copies.astype(np.float64) - black) * 255 / (white - black)
         copies = scaled.round().clip(0, 255).astype(np.uint8)
     # Stacked into one sheet, the pictures take one call across and one call down.

@@ -61,7 +61,7 @@ class Store:
         """One scale for all deep pictures, so that a dark one stays darker than the rest."""
         deep = self.records["range"][self.records["shape"][:, 3] > 1]
         if not len(deep):
-            return pictures.FULL_RANGE
+            return None
         floor, peak = float(deep[:, 0].min()), float(deep[:, 1].max())
         if peak <= floor:  # only black and white
             return min(0.0, floor), max(peak, pictures.FULL_RANGE[1])
@@ -107,13 +107,17 @@ class Store:
         levels: Levels,
         progress: Progress | None,
     ) -> Pixels:
-        peaks = self.records["range"][:, 1]
+        brightest = int(self.records["range"][:, 1].argmax())
         readable = [source for at, source in enumerate(sources) if at not in self.failures]
-        try:
-            pictures.check_peak(float(peaks.max()), levels)
-        except UnreadablePicture as error:
-            raise UserError(f"In {readable[peaks.argmax()]}, {error}.") from error
-        path = self.folder / f"{size[0]}x{size[1]}x{channels} from {levels[0]} to {levels[1]}"
+        if self.levels and levels != self.levels:  # it shows whether the scale suits the model
+            try:
+                pictures.read_picture(readable[brightest], size, channels, levels)
+            except UnreadablePicture as error:
+                source = readable[brightest]
+                name = source if isinstance(source, Path | str) else f"image {brightest}"
+                raise UserError(f"In {name}, {error}.") from error
+        black, white = levels or pictures.FULL_RANGE
+        path = self.folder / f"{size[0]}x{size[1]}x{channels} from {black} to {white}"
         shape = (len(self.records), *size, channels)
         length = len(self.records) * size[0] * size[1] * channels
         if not path.exists() or path.stat().st_size != length:

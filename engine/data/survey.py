@@ -147,9 +147,9 @@ def _refuse_repeated_data(paths: list[str], digests: NDArray[np.uint64], labels:
 
 def _refuse_mixed_scales(paths: list[str], store: Store) -> None:
     """A few 16-bit pictures among 12-bit ones would turn all the others nearly black."""
-    deep = np.flatnonzero(store.records["shape"][:, 3] > 1)
-    if not len(deep):
+    if not store.levels:
         return
+    deep = np.flatnonzero(store.records["shape"][:, 3] > 1)
     peaks, black = store.records["range"][deep, 1], store.levels[0]
     usual, highest = np.percentile(peaks, _MOST_PICTURES, method="inverted_cdf"), peaks.max()
     if 0 < (usual - black) * 255 < _FEWEST_GREYS * (highest - black):

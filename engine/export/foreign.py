@@ -9,7 +9,6 @@ import onnx
 from onnx import TensorProto, helper
 
 from bangforbuck.engine.data.names import class_key
-from bangforbuck.engine.data.pictures import FULL_RANGE
 from bangforbuck.engine.errors import UserError
 from bangforbuck.engine.export.builder import Builder
 from bangforbuck.engine.export.metadata import describe_input
@@ -79,7 +78,7 @@ def adopt(proto: onnx.ModelProto, session: Any, given: Preprocessing) -> None:
     graph.output.append(
         helper.make_tensor_value_info(scores, TensorProto.FLOAT, [batch, len(labels)])
     )
-    helper.set_model_props(proto, metadata | describe_input(labels, x.size, x.channels, FULL_RANGE))
+    helper.set_model_props(proto, metadata | describe_input(labels, x.size, x.channels, None))
 
 
 def _describe(graph: onnx.GraphProto, session: Any, given: Preprocessing) -> _Input:

@@ -18,7 +18,8 @@ ENTRY_FILE = "model.onnx"  # in a folder that `engine eval --out` wrote
 RULE = (
     "Turn upright by EXIF, convert to sRGB and lay on white. Shrink each side to at most "
     "working_size, then stretch to height × width without cropping, both with Pillow's bicubic "
-    "filter. Colours are RGB, or Pillow's L. levels are black and white beyond 8 bits."
+    "filter. Colours are RGB, or Pillow's L. levels are black and white beyond 8 bits, or null "
+    "if it was trained on 8-bit pictures."
 )
 
 

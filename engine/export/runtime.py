@@ -28,7 +28,7 @@ class OnnxModel:
         resize = json.loads(self.metadata["resize"])
         self.size: tuple[int, int] = resize["height"], resize["width"]
         self.channels: int = resize["channels"]
-        self.levels: tuple[float, float] = resize["levels"][0], resize["levels"][1]
+        self.levels: tuple[float, float] | None = resize["levels"] and tuple(resize["levels"])
         self._session, self._input = session, session.get_inputs()[0]
         self.fixed_batch = self._input.shape[0] if isinstance(self._input.shape[0], int) else None
         fits_the_cache = max(1, min(64, 2**18 // (self.size[0] * self.size[1])))

@@ -176,6 +176,29 @@ def test_twelve_bit_data_shares_one_scale(tmp_path):
         load_for_scoring(tmp_path / "all", SIZE, 1, levels=dataset.levels)
 
 
+@pytest.mark.parametrize("white", [255, 1023, 4095])
+def test_an_eight_bit_model_refuses_a_deep_picture_that_would_be_black(tmp_path, white):
+    for name, image in zip("ab", (GREY, GREY.rotate(180)), strict=True):
+        (tmp_path / name).mkdir()
+        image.save(tmp_path / name / "0.png")
+    levels = load_dataset(tmp_path, SIZE).levels
+    values = (LEVELS / 255 * white).round().astype(np.uint16)
+    Image.fromarray(values).save(tmp_path / "a/deep.png")
+    for source in (tmp_path / "a/deep.png", values):
+        with pytest.raises(UnreadablePicture, match="fewer than 16 bits"):
+            read_picture(source, SIZE, 1, levels)
+    with pytest.raises(UserError, match=r"deep\.png, values reach only"):
+        load_for_scoring(tmp_path, SIZE, 1, levels=levels)
+    with pytest.raises(UserError, match=r"In image \d, values reach only"):
+        load_for_scoring(([values, values[::-1]], ["a", "b"]), SIZE, 1, levels=levels)
+
+
+def test_an_eight_bit_model_takes_dark_pictures_whose_scale_is_plain():
+    dark = (LEVELS // 20).astype(np.uint8)
+    for deep in (dark / 255, (dark / 255).astype(np.float16), dark * np.uint16(257)):
+        assert np.array_equal(read_picture(deep, (80, 96), 1, None)[:, :, 0], dark)
+
+
 def load_deep(root, *arrays):
     for name, values in zip("ab", arrays, strict=True):
         (root / name).mkdir()
